@@ -1,0 +1,1 @@
+"""The networks, their fast passes, and the folders that hold them."""

@@ -1,0 +1,1 @@
+"""The wire contract: requests, jobs, results, manifests and limits."""

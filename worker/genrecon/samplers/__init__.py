@@ -1,0 +1,1 @@
+"""Batched samplers and optimisers: tensors and an energy in, tensors out."""
