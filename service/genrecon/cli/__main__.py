@@ -1,0 +1,3 @@
+from genrecon.cli.main import app
+
+app(prog_name="genrecon")
