@@ -34,6 +34,8 @@ def read(tmp_path, text, name="y.csv", **options):
         "0,1,2,3\n0.31,-1.2,0.07,1500.5\n",
         '"","x"\n"1",0.31\n"2",-1.2\n"3",0.07\n"4",1500.5\n',
         "pattern;volts\n1;0,31\n2;-1,2\n3;0,07\n4;1500,5\n",
+        '"1","0.31"\n"2","-1.2"\n"3","0.07"\n"4","1500.5"\n',
+        "0.0e+00 0.31\n1.0e+00 -1.2\n2.0e+00 0.07\n3.0e+00 1500.5\n",
         "first,0.31,-1.2,0.07,1500.5",
     ],
 )
@@ -45,6 +47,10 @@ def test_text_as_people_save_it(tmp_path, text):
     ("text", "cause"),
     [
         ("", "no numbers"),
+        ('y\n0.1\n""\n0.3\n', "line 3: the value is missing"),
+        ("pattern,volts\n1,\n2,\n3,\n", "no value under 'volts'"),
+        ("about 0.31\n0.2\n0.3\n", "heading or a value"),
+        ("1,0.5,ok\n2,0.7,ok\n3,0.9,ok\n", "line 1: 'ok'"),
         ("12,5\n3,25\n7,5\n", "decimal comma or two numbers"),
         ("1,234;5,678;9", "decimals or thousands"),
         ("1.234;5.678;9", "decimals or thousands"),

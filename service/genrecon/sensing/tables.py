@@ -16,7 +16,7 @@ from genrecon.schema.arrays import Array
 from genrecon.schema.base import InputError
 
 _SPREADSHEET_ERROR = r"#(N/A|DIV/0|VALUE|REF|NUM|NAME|NULL|#)"
-_SKIPPED = re.compile(rf"[\s,;|\"]*$|\s*(?!{_SPREADSHEET_ERROR})(#|%|//|sep=.$)")
+_SKIPPED = re.compile(rf"(?!\"\"$)[\s,;|\"]*$|\s*(?!{_SPREADSHEET_ERROR})(#|%|//|sep=.$)")
 # A cell that stands for a value, even a broken or missing one, and so is never a heading.
 _VALUE = re.compile(rf"\W*\d|\W*(nan|na|n/a|null|none|inf|infinity)\W*$|\W+$|{_SPREADSHEET_ERROR}", re.I)
 _PAIR = re.compile(r"[+-]?\d+(,\d+)?(e[+-]?\d+)?", re.I)
@@ -44,14 +44,16 @@ def read_table(data: bytes, column: str | None = None) -> Array:
         raise InputError("the file holds no numbers")
     start += _numbers_the_columns(rows[start:])
     names, rows = rows[start - 1].cells if start else [], rows[start:]
+    if column is None and delimiter != " ":
+        _check_headings(names, rows[0])
     kept = _data_columns(rows) if column is None else [_named(column, names, rows)]
     return _numbers([_Row(row.line, _pick(row, kept)) for row in rows], delimiter)
 
 
 def _delimiter(lines: list[str]) -> str:
-    """Judged by the lines that end in a digit, since a title may hold any sign."""
-    body = [re.sub(r'"[^"]*"', "0", line) for line in lines if re.search(r'\d[.\s,;|"]*$', line)]
-    body = [line for line in body if _VALUE.match(line)] or body
+    """Judged by the lines that begin with a number, or else the last, since a title may hold any sign."""
+    body = [line for line in lines if _VALUE.match(line)] or lines[-1:]
+    body = [re.sub(r'"[^"]*"', "quoted", line) for line in body if re.search(r"\d", line)]
     for mark in ";\t|":
         if any(mark in line for line in body):
             return mark
@@ -71,6 +73,8 @@ def _delimiter(lines: list[str]) -> str:
 
 
 def _split(line: str, delimiter: str, number: int) -> list[str]:
+    if line == '""':
+        raise InputError(f"line {number}: the value is missing; every value must be a number")
     try:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error as error:
@@ -86,6 +90,14 @@ def _counts(cells: Sequence[str]) -> bool:
     return len(cells) > 2 and any(all(c == str(k) for k, c in enumerate(cells, first)) for first in (0, 1))
 
 
+def _whole(cells: list[str]) -> list[str]:
+    """Row numbers as `numpy.savetxt` writes them (1.000e+00), as plain digits."""
+    try:
+        return [f"{float(cell):.17g}" for cell in cells]
+    except ValueError:
+        return cells
+
+
 def _numbers_the_columns(rows: list[_Row]) -> bool:
     """Whether the first row is the heading that pandas gives to columns without a name."""
     first = rows[0].cells
@@ -97,6 +109,15 @@ def _numbers_the_columns(rows: list[_Row]) -> bool:
             "delete the line if it is a heading, or write 0.0 for 0"
         )
     return _counts(first) or first in (["", "0"], ["", "0", "1"]) or (not first[0] and _counts(first[1:]))
+
+
+def _check_headings(names: list[str], first: _Row) -> None:
+    if len(names) > len(first.cells):
+        raise InputError(
+            f"line {first.line} has no value under {names[-1][:40]!r}; fill or delete the column"
+        )
+    if len(names) == len(first.cells) == 1 and re.search(r"\s-?\d+[.,]\d+$", names[0]):
+        raise InputError(f"{names[0][:40]!r} may be a heading or a value; delete the line or its words")
 
 
 def _data_columns(rows: list[_Row]) -> range:
@@ -112,7 +133,7 @@ def _data_columns(rows: list[_Row]) -> range:
     while first < width - 1:
         cells = [row.cells[first] for row in rows]
         lone_gap = cells == [""]
-        if lone_gap or (any(map(_VALUE.match, cells)) and not _counts(cells)):
+        if lone_gap or (any(map(_VALUE.match, cells)) and not _counts(_whole(cells))):
             break
         first += 1
     if first == 0 and len(rows) < 3 < width and _may_number([row.cells for row in rows]):
