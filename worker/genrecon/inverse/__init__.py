@@ -1,0 +1,1 @@
+"""The inverse problem on the device: operators, the energy, refinement and diagnostics."""

@@ -1,0 +1,79 @@
+"""Turns a wave's request into per-row tensors and starting latents."""
+
+import torch
+from torch import Tensor
+
+from genrecon.engine.chunk import Setup
+from genrecon.engine.job import Wave
+from genrecon.inverse import starts
+from genrecon.inverse.energy import Data, Misfit
+from genrecon.inverse.noise import SLACK
+from genrecon.samplers import curvature
+from genrecon.samplers.plan import make_plan
+from genrecon.schema.sampler import StochasticGradientSpec
+
+
+def minibatch(wave: Wave) -> int:
+    """How many coordinates each gradient uses."""
+    spec, rank = wave.job.request.sampler, wave.job.observed.operator.basis.rank
+    return min(rank, spec.batch_size or rank) if isinstance(spec, StochasticGradientSpec) else rank
+
+
+def begin(wave: Wave) -> tuple[Setup, Tensor]:
+    job = wave.job
+    spec, anneal = job.request.sampler, job.request.sampler.annealing
+    wave.random = torch.Generator(job.prior.device).manual_seed(
+        job.seed(0, wave.part.images.start, wave.chains.start)
+    )
+    per_image = _data(wave)
+    data = Data(*(tensor.repeat_interleave(wave.each, 0) for tensor in per_image))
+    position = _position(wave, per_image, data)
+    decay, decay_steps = (
+        (spec.decay, spec.decay_steps) if isinstance(spec, StochasticGradientSpec) else (0.0, 1.0)
+    )
+    plan = make_plan(
+        position,
+        burn_in=spec.warm_up,
+        beta=spec.beta or 1.0,
+        schedule=anneal.schedule,
+        anneal_start=anneal.start,
+        anneal_steps=anneal.steps or 1,
+        anneal_power=anneal.power,
+        prior_weight=spec.prior_weight,
+        radius=spec.radius,
+        step_size=spec.step_size,
+        decay=decay,
+        decay_steps=decay_steps,
+        options=spec.options(),
+    )
+    counts = position.new_tensor([spec.steps, spec.stride, data.target.shape[1], minibatch(wave)])
+    return Setup(plan, data, *counts[:, None, None].expand(-1, wave.rows, 1)), position
+
+
+def _data(wave: Wave) -> Data:
+    observed, images = wave.job.observed, wave.part.images
+    target = observed.target[images]
+    loss_weight = observed.noise_shape.reciprocal().expand_as(target)
+    if wave.job.request.sampler.beta is not None:
+        return Data(target, (loss_weight.double() * observed.unit**2).float(), loss_weight)
+    noise = 0.0 if observed.noise is None else observed.noise[images]
+    variance = SLACK * wave.job.prior.manifest.model_error + noise * observed.noise_shape
+    return Data(target, (0.5 / variance).expand_as(target), loss_weight)
+
+
+def _position(wave: Wave, per_image: Data, data: Data) -> Tensor:
+    job = wave.job
+    spec, prior, basis = job.request.sampler, job.prior, job.observed.operator.basis
+    given = job.request.starts(prior.manifest.latent)
+    if given is not None:
+        return torch.tensor(given[wave.part.images, wave.chains], device=prior.device).flatten(0, 1)
+    normal = wave.normals(prior.manifest.latent)
+    if spec.init == "warm":
+        # Algorithm 1 takes L, the smoothness of the loss, as given. Here it is measured at the centre.
+        energy = Misfit(prior.exact, basis, data)
+        smoothness = curvature.probe(energy, energy(torch.zeros_like(normal)), wave.normals(normal.shape[1]))
+        scale = (2 * (spec.beta or 1.0) * smoothness.clamp(min=1e-12)).rsqrt()
+        return starts.gaussian_in_ball(normal, scale, spec.radius)
+    if spec.beta is None and spec.radius is None:
+        return starts.screened(prior, basis, per_image, wave.chains, normal)
+    return starts.gaussian_in_ball(normal, 1.0, spec.radius)

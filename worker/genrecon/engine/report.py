@@ -1,0 +1,96 @@
+"""Assembles a job's result: its arrays in the user's units, its diagnostics and its warnings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from genrecon.engine.finish import Pictures, refinement
+from genrecon.engine.harvest import Chains
+from genrecon.engine.job import Job
+from genrecon.engine.notices import notices
+from genrecon.engine.outcome import JobError
+from genrecon.inverse.chains import DIVERGED, OK, STATUS, STUCK
+from genrecon.inverse.convergence import ess, r_hat
+from genrecon.samplers.catalogue import SAMPLERS
+from genrecon.schema.arrays import Array
+from genrecon.schema.result import Diagnostics, Resolved, Result, Summary
+
+
+def report(job: Job, parts: Sequence[tuple[Chains, Sequence[Pictures]]]) -> Result:
+    chains = Chains(*map(np.concatenate, zip(*(some for some, _ in parts), strict=True)))
+    pictures = Pictures(*map(np.concatenate, zip(*(each for _, some in parts for each in some), strict=True)))
+    if not (np.isfinite(pictures.image).all() and np.isfinite(pictures.variance).all()):
+        raise JobError(
+            "diverged", "The image overflowed; check the scale of the measurements and pixel_range."
+        )
+    spec, prior, observed = job.request.sampler, job.prior, job.observed
+    sampler = SAMPLERS[spec.name](**spec.structure())
+    shape, pixel_range = (job.images, *prior.manifest.shape), observed.pixel_range
+    std = pixel_range.half * np.sqrt(pictures.variance)
+    rejects = sampler.exact or spec.radius is not None or bool(getattr(spec, "max_step", False))
+    diagnostics = [
+        Diagnostics(
+            estimated_mse=float(np.square(std[image], dtype=np.float64).mean()),
+            fits=bool(pictures.fits[image, 0]),
+            **_mixing(chains, image, sampler.optimiser),
+            acceptance_rate=float(chains.acceptance[image, status != DIVERGED].mean()) if rejects else None,
+            stuck_chains=int((status == STUCK).sum()),
+            diverged_chains=int((status == DIVERGED).sum()),
+        )
+        for image, status in enumerate(chains.status)
+    ]
+    declared, dtype = job.request.noise_std, np.float32
+    resolved = Resolved(
+        request=job.request.recipe,
+        step_size=[[_number(value) for value in row] for row in chains.step_size],
+        noise_std=observed.noise_std(pictures.noise[:, 0].astype(float)).tolist()
+        if declared is None
+        else [declared] * job.images,
+        refinement=[refinement(job)] * job.images,
+        model_hash=prior.model.hash,
+        operator_fingerprint=observed.operator.fingerprint,
+        device=prior.device.type,
+        precision="float32" if sampler.exact else str(prior.dtype).removeprefix("torch."),
+    )
+    summary = Summary.model_validate(
+        {
+            "chain_status": [[STATUS[code] for code in row] for row in chains.status],
+            "diagnostics": diagnostics,
+            "warnings": notices(job.request, diagnostics, chains),
+            "resolved": resolved,
+        }
+    )
+    return Result(
+        images=pixel_range.pixels(pictures.image).reshape(shape).astype(dtype),
+        std=std.reshape(shape).astype(dtype),
+        sampler_mean=pixel_range.pixels(pictures.mean).reshape(shape).astype(dtype),
+        final_losses=chains.losses[:, :, -1].copy(),
+        latents=chains.latents,
+        losses=chains.losses,
+        decoded=((chains.decoded.clip(-1, 1) + 1) * 127.5)
+        .round()
+        .astype(np.uint8)
+        .reshape(job.images, -1, *shape[1:]),
+        summary=summary,
+    )
+
+
+def _number(value: Array | float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def _mixing(chains: Chains, image: int, optimiser: bool) -> dict[str, float | None]:
+    """Latent modes can give the same image, so convergence is judged on the loss and the image."""
+    if optimiser:
+        return dict.fromkeys(("r_hat", "ess", "image_r_hat", "image_ess"))
+    used = chains.status[image] == OK
+    draws = np.concatenate(
+        [chains.losses[image, used][None], chains.features[image, used].transpose(2, 0, 1)]
+    )
+    ratios, sizes = r_hat(draws), ess(draws)
+    return {
+        "r_hat": _number(ratios[0]),
+        "ess": _number(sizes[0]),
+        "image_r_hat": _number(np.median(ratios[1:])),
+        "image_ess": _number(np.median(sizes[1:])),
+    }

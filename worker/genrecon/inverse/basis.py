@@ -1,0 +1,108 @@
+"""Orthonormal rows B that span what an operator measures, and their use on a batch of images."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+
+class Projection(Protocol):
+    def project(self, images: Tensor) -> Tensor:
+        """B x: [rows, n] -> [rows, rank]."""
+
+    def lift(self, coordinates: Tensor) -> Tensor:
+        """Bᵀ c: [rows, rank] -> [rows, n]."""
+
+
+class Basis(Projection, ABC):
+    rank: int
+    pixels: int
+
+    @property
+    @abstractmethod
+    def rows(self) -> Tensor:
+        """B itself, [rank, n]."""
+
+    @cached_property
+    def half_rows(self) -> Tensor:
+        return self.rows.half()
+
+
+class DenseBasis(Basis):
+    def __init__(self, rows: Tensor) -> None:
+        self._rows = rows.contiguous()
+        self.rank, self.pixels = rows.shape
+
+    @property
+    def rows(self) -> Tensor:
+        return self._rows
+
+    def project(self, images: Tensor) -> Tensor:
+        return torch.nn.functional.linear(images, self._rows)
+
+    def lift(self, coordinates: Tensor) -> Tensor:
+        return coordinates @ self._rows
+
+
+class SeparableBasis(Basis):
+    """The distinct entries `picks` of left @ X @ right.T, where left and right have orthonormal rows."""
+
+    def __init__(self, channels: int, left: Tensor, right: Tensor, picks: Tensor) -> None:
+        self._channels, self._left, self._right, self._picks = channels, left, right, picks
+        self.rank, self.pixels = len(picks), channels * left.shape[1] * right.shape[1]
+
+    @cached_property
+    def rows(self) -> Tensor:
+        return self.lift(torch.eye(self.rank, device=self._left.device, dtype=self._left.dtype))
+
+    def project(self, images: Tensor) -> Tensor:
+        planes = images.reshape(-1, self._left.shape[1], self._right.shape[1])
+        return (self._left @ (planes @ self._right.T)).reshape(len(images), -1)[:, self._picks]
+
+    def lift(self, coordinates: Tensor) -> Tensor:
+        height, width = len(self._left), len(self._right)
+        planes = coordinates.new_zeros(len(coordinates), self._channels * height * width)
+        planes.index_copy_(1, self._picks, coordinates)
+        return (self._left.T @ (planes.view(-1, height, width) @ self._right)).reshape(len(coordinates), -1)
+
+
+Segments = Sequence[tuple[Basis, int]]
+
+
+def merged(segments: Segments) -> list[tuple[Basis, int]]:
+    """Joins neighbours that share a basis, so that it is read once for all of them."""
+    return [(basis, sum(count for _, count in run)) for basis, run in groupby(segments, lambda pair: pair[0])]
+
+
+def widen(tensor: Tensor, width: int) -> Tensor:
+    """Pads the last axis with zeros, or cuts it, to `width`."""
+    return (
+        tensor
+        if tensor.shape[-1] == width
+        else torch.nn.functional.pad(tensor, (0, width - tensor.shape[-1]))
+    )
+
+
+class Grouped:
+    """Consecutive groups of rows, each with its own basis. Coordinates are padded with zeros to `width`."""
+
+    def __init__(self, segments: Segments, width: int) -> None:
+        self._bases, self._counts = zip(*merged(segments), strict=True)
+        self._width = width
+
+    def project(self, images: Tensor) -> Tensor:
+        if len(self._bases) == 1:
+            return widen(self._bases[0].project(images), self._width)
+        groups = zip(self._bases, images.split(self._counts), strict=True)
+        return torch.cat([widen(basis.project(rows), self._width) for basis, rows in groups])
+
+    def lift(self, coordinates: Tensor) -> Tensor:
+        groups = zip(self._bases, coordinates.split(self._counts), strict=True)
+        lifted = [
+            basis.lift(rows if basis.rank == self._width else rows[:, : basis.rank]) for basis, rows in groups
+        ]
+        return lifted[0] if len(lifted) == 1 else torch.cat(lifted)

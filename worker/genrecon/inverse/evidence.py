@@ -1,0 +1,54 @@
+"""What refinement knows about a batch of images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from genrecon.inverse.basis import Basis, Grouped, widen
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """One row an image. Coordinates past a row's rank are zero in `target` and `measured`."""
+
+    bases: Sequence[Basis]
+    seeds: Sequence[int]
+    target: Tensor  # [images, width]
+    measured: Tensor  # [images, width]: 1 within the rank
+    noise_shape: Tensor  # [images, width]
+    noise: Tensor  # [images, 1]; NaN where it is not known
+    mean: Tensor  # [images, n]: the chains' estimate
+    spread: Tensor  # [images, n]: their variance around it
+    energy: Tensor  # [images, 1]: the mean of ‖z‖²/2 over their last states
+
+    def __getitem__(self, images: slice) -> "Evidence":
+        return Evidence(*(value[images] for value in vars(self).values()))
+
+    def projection(self, copies: int = 1) -> Grouped:
+        """For `copies` consecutive rows of each image."""
+        return Grouped([(basis, copies) for basis in self.bases], self.target.shape[1])
+
+    def normals(self, stream: int, *shape: int) -> Tensor:
+        """[images, *shape]. Each image has its own random streams, so its neighbours do not change it."""
+        device = self.mean.device
+        generators = (torch.Generator(device).manual_seed(seed + stream) for seed in self.seeds)
+        return torch.stack(
+            [torch.randn(shape, generator=generator, device=device) for generator in generators]
+        )
+
+
+def joined(parts: Sequence[Evidence]) -> Evidence:
+    width = max(part.target.shape[1] for part in parts)
+    return Evidence(
+        [basis for part in parts for basis in part.bases],
+        [seed for part in parts for seed in part.seeds],
+        torch.cat([widen(part.target, width) for part in parts]),
+        torch.cat([widen(part.measured, width) for part in parts]),
+        torch.cat([widen(part.noise_shape, width) for part in parts]),
+        torch.cat([part.noise for part in parts]),
+        torch.cat([part.mean for part in parts]),
+        torch.cat([part.spread for part in parts]),
+        torch.cat([part.energy for part in parts]),
+    )

@@ -1,0 +1,109 @@
+"""A = U S B, with orthonormal columns in U, positive S and orthonormal rows in B.
+
+In the coordinates t = S⁻¹Uᵀy, every operator reads B x, with independent noise σ/S. The paper's loss and
+the Bayesian energy are then both weighted sums of squares of t − B x, however A was scaled or mixed.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from genrecon.inverse.basis import Basis, DenseBasis, SeparableBasis
+from genrecon.inverse.incoherence import is_incoherent
+from genrecon.schema.arrays import Array
+from genrecon.schema.base import InputError
+from genrecon.sensing import Operator, Separable
+
+# A direction that the normalised rows measure this much more weakly than the strongest is taken for a
+# dependence among them: single-precision rounding of A or y would swamp it.
+WEAKEST = 1e-6
+# Up to this ratio of singular values, the quicker route through A Aᵀ is accurate.
+WELL_CONDITIONED = 1e3
+
+# y [images, m] -> (t [images, rank], the squared length of the part of y that no image can explain)
+Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True, eq=False)
+class Factored:
+    """All but the basis stay on the host, in double precision."""
+
+    basis: Basis
+    singular: Tensor  # [rank]
+    solve: Solver
+    white: Tensor  # t of an image that is 1 everywhere
+    fold: Callable[[Array], tuple[Array, float]]
+    incoherent: bool
+    fingerprint: str
+    nbytes: int
+
+
+def factor(operator: Operator, device: torch.device) -> Factored:
+    basis: Basis
+    if isinstance(operator, Separable) and _orthogonal(operator.left) and _orthogonal(operator.right):
+        basis, singular, solve = _separable(operator, device)
+        ones = torch.from_numpy(operator.forward(np.ones((1, basis.pixels))))
+        nbytes = 40 * len(operator.picks)
+    else:
+        matrix = torch.from_numpy(operator.matrix())
+        left, singular, rows = _decompose(matrix)
+        basis, solve = DenseBasis(rows.to(device, torch.float32)), partial(_solve_dense, left, singular)
+        ones, nbytes = matrix.sum(1)[None], left.nbytes + rows.nbytes // 2
+    fold = operator.fold if isinstance(operator, Separable) else _unchanged
+    incoherent = isinstance(basis, DenseBasis) and is_incoherent(basis, operator.shape)
+    white = solve(ones)[0][0]
+    return Factored(basis, singular, solve, white, fold, incoherent, operator.fingerprint(), nbytes)
+
+
+def _unchanged(readings: Array) -> tuple[Array, float]:
+    """Stands in for a dense operator's `fold`, which would keep its matrix alive."""
+    return readings, 1.0
+
+
+def _orthogonal(rows: Array) -> bool:
+    gram = rows @ rows.T
+    return bool(np.allclose(gram / gram[0, 0], np.eye(len(gram))))
+
+
+def _separable(operator: Separable, device: torch.device) -> tuple[Basis, Tensor, Solver]:
+    picks, group, repeats = torch.from_numpy(operator.picks).unique(return_inverse=True, return_counts=True)
+    left, right = torch.from_numpy(operator.left), torch.from_numpy(operator.right)
+    gain = left[0].norm() * right[0].norm()
+
+    def solve(y: Tensor) -> tuple[Tensor, Tensor]:
+        means = y.new_zeros(len(y), len(picks)).index_add_(1, group, y) / repeats
+        return means / gain, (y - means[:, group]).square().sum(1)
+
+    left, right = ((side / side[0].norm()).to(device, torch.float32) for side in (left, right))
+    return (
+        SeparableBasis(operator.shape[0], left, right, picks.to(device)),
+        gain * repeats.double().sqrt(),
+        solve,
+    )
+
+
+def _solve_dense(left: Tensor, singular: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    rotated = y @ left
+    outside = (y - rotated @ left.T).square().sum(1) if len(left) > len(singular) else y.new_zeros(len(y))
+    return rotated / singular, outside
+
+
+def _decompose(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    if len(matrix) <= matrix.shape[1]:
+        values, left = torch.linalg.eigh(matrix @ matrix.T)
+        if values[0] * WELL_CONDITIONED**2 > values[-1]:
+            return left, values.sqrt(), (left / values.sqrt()).T @ matrix
+    # The rank is judged on normalised rows, so that a faint row still counts.
+    lengths = matrix.norm(dim=1, keepdim=True)
+    if not lengths.any():
+        raise InputError("sensing: every pattern is all zeros, so nothing was measured")
+    _, values, rows = torch.linalg.svd(matrix / lengths.where(lengths > 0, 1), full_matrices=False)
+    rows = rows[values > WEAKEST * values[0]]
+    # Householder reductions keep faint rows accurate only if the strong ones come first.
+    order = lengths[:, 0].argsort(descending=True)
+    left, singular, rotation = torch.linalg.svd(matrix[order] @ rows.T, full_matrices=False)
+    return left[order.argsort()], singular, rotation @ rows

@@ -1,0 +1,61 @@
+"""A model made ready on a device."""
+
+import copy
+import time
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from genrecon.inverse.spectrum import coarse_features
+from genrecon.priors.folded import PullBack
+from genrecon.priors.folder import Model
+from genrecon.priors.generator import Generator, differentiable
+
+BANK = 1024
+
+
+class Pulsing:
+    """A generator that notes when it last ran, as a sign of life for other threads."""
+
+    def __init__(self, generator: Generator, prior: "Prior") -> None:
+        self._generator, self._prior = generator, prior
+
+    def __call__(self, latents: Tensor) -> tuple[Tensor, PullBack]:
+        self._prior.pulse = time.monotonic()
+        return self._generator(latents)
+
+
+class Prior:
+    def __init__(self, model: Model, device: torch.device, dtype: torch.dtype) -> None:
+        self.model, self.manifest, self.device, self.dtype = model, model.manifest, device, dtype
+        self.pulse = time.monotonic()
+        self.exact: Generator = Pulsing(differentiable(model.generator, device), self)
+        self.fast = (
+            self.exact
+            if dtype == torch.float32
+            else Pulsing(differentiable(model.generator, device, dtype), self)
+        )
+        self.statistics = {name: tensor.to(device) for name, tensor in model.statistics.items()}
+        self.features = coarse_features(self.manifest.shape).to(device)
+        self.denoiser = copy.deepcopy(model.denoiser)
+        if self.denoiser is not None:
+            self.denoiser.to(device, dtype).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def decode(self, latents: Tensor) -> Tensor:
+        """Flat images in full precision, a few at a time."""
+        return torch.cat([self.exact(some)[0] for some in latents.split(256 if latents.is_cuda else 32)])
+
+    @cached_property
+    def bank(self) -> tuple[Tensor, Tensor]:
+        """A fixed set of prior draws and their images, among which chains look for a start."""
+        latents = torch.randn(BANK, self.manifest.latent, generator=torch.Generator().manual_seed(0))
+        return latents.to(self.device), self.decode(latents.to(self.device))
+
+    def denoise(self, noisy: Tensor, sigma: Tensor) -> Tensor:
+        """[rows, n] and [rows, 1] -> [rows, n]."""
+        assert self.denoiser is not None
+        self.pulse = time.monotonic()
+        images = noisy.view(-1, *self.manifest.shape).contiguous(memory_format=torch.channels_last)
+        clean: Tensor = self.denoiser(images, sigma[:, 0])
+        return clean.flatten(1)
