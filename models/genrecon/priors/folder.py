@@ -2,17 +2,21 @@
 
 import hashlib
 import json
+import os
+import secrets
+import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import torch
 from pydantic import ValidationError
-from safetensors.torch import load_file
+from safetensors.torch import load
 from torch import Tensor, nn
 
+from genrecon.priors.exported import Exported
 from genrecon.priors.networks import Dcgan, Denoiser
 from genrecon.schema.base import InputError
-from genrecon.schema.manifest import DcganSpec, Manifest
+from genrecon.schema.manifest import FORMAT, DcganSpec, Manifest
 
 MANIFEST = "manifest.json"
 
@@ -31,38 +35,93 @@ class Model:
 def read_manifest(folder: Path) -> Manifest:
     try:
         fields = json.loads((folder / MANIFEST).read_bytes())
-        if isinstance(fields, dict) and fields.get("format", 1) != 1:
-            raise InputError(f"{folder} has format {fields['format']}; upgrade genrecon to open it")
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder} has no readable {MANIFEST}: {error}") from error
+    version = fields.get("format") if isinstance(fields, dict) else None
+    if version != FORMAT:
+        newer = isinstance(version, int) and version > FORMAT
+        remedy = "upgrade genrecon" if newer else "make it with `genrecon models import`"
+        raise InputError(f"{folder} has format {version!r} but this genrecon reads {FORMAT}; {remedy}")
+    try:
         return Manifest.model_validate(fields)
-    except (OSError, json.JSONDecodeError, UnicodeDecodeError, ValidationError) as error:
-        raise InputError(f"{folder} is not a model folder: {error}") from error
+    except ValidationError as error:
+        raise InputError(f"{folder / MANIFEST} is not valid: {faults(error)}") from error
+
+
+def faults(error: ValidationError) -> str:
+    return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
 
 
 def load_model(folder: Path) -> Model:
     manifest = read_manifest(folder)
-    files = [manifest.generator.file]
+    try:
+        # Read whole, not mapped: a file that is overwritten later must not change a model in use.
+        return _assemble(manifest, {name: (folder / name).read_bytes() for name in manifest.files})
+    except Exception as error:  # torch.export and safetensors raise many kinds for a damaged file
+        reason = " ".join(str(error).split())[:400]
+        raise InputError(f"model: {manifest.name} cannot be loaded ({reason}); install it again") from error
+
+
+def _assemble(manifest: Manifest, files: Mapping[str, bytes]) -> Model:
     generator: nn.Module
+    weights = files[manifest.generator.file]
     if isinstance(manifest.generator, DcganSpec):
-        generator = _fill(
-            Dcgan(manifest.latent, manifest.generator.layers, manifest.shape), folder / files[0]
-        )
+        generator = _fill(Dcgan(manifest.latent, manifest.generator.layers, manifest.shape), weights)
     else:
-        generator = torch.export.load(folder / files[0]).module().requires_grad_(False)
+        generator = Exported(weights)
     denoiser = None
     if manifest.denoiser is not None:
-        files.append(manifest.denoiser.file)
         denoiser = Denoiser(manifest.denoiser.width, manifest.shape[0])
-        _fill(denoiser, folder / files[-1])
-    statistics = {}
-    if manifest.statistics is not None:
-        files.append(manifest.statistics)
-        statistics = load_file(folder / files[-1])
-    hasher = hashlib.sha256()
-    for name in (MANIFEST, *files):
-        hasher.update((folder / name).read_bytes())
+        _fill(denoiser, files[manifest.denoiser.file])
+    statistics = {} if manifest.statistics is None else load(files[manifest.statistics])
+    hasher = hashlib.sha256(manifest.model_dump_json().encode())
+    for content in files.values():
+        hasher.update(content)
     return Model(manifest, generator, denoiser, statistics, hasher.hexdigest()[:16])
 
 
-def _fill(network: nn.Module, file: Path) -> nn.Module:
-    network.load_state_dict(load_file(file))
+def _fill(network: nn.Module, weights: bytes) -> nn.Module:
+    state = load(weights)
+    for key, value in state.items():
+        if not value.isfinite().all():
+            raise ValueError(f"{key} holds NaN or infinity")
+    network.load_state_dict(state)
     return network.eval().requires_grad_(False)
+
+
+def check_vacant(folder: Path, *, replace: bool) -> None:
+    """Raise `InputError` unless a model may be written to `folder`."""
+    if not os.path.lexists(folder):
+        return
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder} exists and is not a model; choose another name, or move it away")
+    if not replace:
+        raise InputError(f"{folder} already holds a model; choose another name, or give --replace")
+
+
+def write_model(folder: Path, manifest: Manifest, files: Mapping[str, bytes], *, replace: bool) -> None:
+    """Write the manifest and `files` so that a reader finds the whole model, or none of it."""
+    check_vacant(folder, replace=replace)
+    # The registry passes over names that begin with a dot.
+    new, old = (folder.with_name(f".{role}-{secrets.token_hex(6)}") for role in ("new", "old"))
+    try:
+        new.mkdir(parents=True)
+        for name, content in {**files, MANIFEST: manifest.model_dump_json(indent=2).encode() + b"\n"}.items():
+            with (new / name).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        load_model(new)
+        if replace and folder.exists():
+            folder.rename(old)
+        # Fails if another writer got there first, since a folder with files in it cannot be renamed over.
+        new.rename(folder)
+    except OSError as error:
+        raise InputError(f"cannot write {folder}: {error.strerror}") from error
+    finally:
+        if old.exists() and not folder.exists():
+            old.rename(folder)
+        shutil.rmtree(new, ignore_errors=True)
+    if old.is_symlink():
+        old.unlink()
+    shutil.rmtree(old, ignore_errors=True)

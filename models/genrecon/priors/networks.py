@@ -38,7 +38,7 @@ class Dcgan(nn.Module):
                 nn.ReLU(),
             ]
         self.main = nn.Sequential(*modules[:-2], nn.Tanh())
-        self.shape = shape
+        self.latent, self.layers, self.shape = latent, tuple(layers), shape
 
     def forward(self, latents: Tensor) -> Tensor:
         full: Tensor = self.main(latents[:, :, None, None])

@@ -1,9 +1,12 @@
-"""Finds models: the bundled ones and those in the operator's folders."""
+"""Finds models: the bundled ones, those in the operator's folders, and Hugging Face repositories."""
 
 import logging
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from genrecon.priors import hub
 from genrecon.priors.folder import MANIFEST, Model, load_model, read_manifest
 from genrecon.schema.base import InputError
 from genrecon.schema.manifest import Manifest
@@ -12,32 +15,123 @@ BUNDLED = Path(__file__).parent / "bundled"
 
 log = logging.getLogger(__name__)
 
+Stamp = tuple[tuple[int, ...] | None, ...]
+
+
+@dataclass
+class _Entry:
+    """A folder as it was last seen."""
+
+    folder: Path
+    files: tuple[str, ...]
+    stamp: Stamp
+    manifest: Manifest | None = None  # None while the folder is broken
+    model: Model | None = None
+    problem: str = ""
+
+    def changed(self) -> bool:
+        return _stamp(self.folder, self.files) != self.stamp
+
+    def fail(self, problem: str) -> None:
+        log.warning("skipping the model in %s: %s", self.folder, problem)
+        self.manifest, self.problem = None, problem
+
 
 class Registry:
-    """Each source is a model folder or a folder of them. A later source wins a name."""
+    """Each source is a model folder, a folder of them, or `hf:owner/repo`. A later source wins a name."""
 
     def __init__(self, sources: Sequence[str | Path] = ()) -> None:
-        self._sources = [BUNDLED, *map(Path, sources)]
-        self._found: dict[str, tuple[Path, Manifest]] = {}
-        self._loaded: dict[str, Model] = {}
+        self._sources = [BUNDLED, *map(locate, sources)]
+        self._entries: dict[Path, _Entry] = {}
+        self._named: dict[str, _Entry] = {}
         self.refresh()
 
     def refresh(self) -> None:
-        """Look for models that have appeared."""
-        found = {}
+        """Notice models that have come, changed or gone. Only a folder that changed is read again."""
+        entries: dict[Path, _Entry] = {}
+        named: dict[str, _Entry] = {}
         for source in self._sources:
-            for file in [*source.glob(MANIFEST), *sorted(source.glob(f"*/{MANIFEST}"))]:
-                manifest = read_manifest(file.parent)
-                found[manifest.name] = (file.parent, manifest)
-        self._found = found
+            here: dict[str, _Entry] = {}
+            for folder in _folders(source):
+                known = self._entries.get(folder)
+                entry = entries[folder] = _read(folder) if known is None or known.changed() else known
+                if entry.manifest is None:
+                    continue
+                name = entry.manifest.name
+                if name in here and entry is not known:
+                    log.warning("%s and %s both hold a model named %s", here[name].folder, folder, name)
+                # A copy made beside a model, such as a backup, does not take its place.
+                if name not in here or folder.name == name:
+                    here[name] = entry
+            named |= here
+        self._entries, self._named = entries, named
 
     def manifests(self) -> list[Manifest]:
-        return [manifest for _, manifest in self._found.values()]
+        return [entry.manifest for entry in self._named.values() if entry.manifest is not None]
+
+    def folder(self, name: str) -> Path:
+        return self._find(name).folder
 
     def load(self, name: str) -> Model:
-        """The model of that name. The same object is returned for as long as its folder is unchanged."""
-        if name not in self._found:
-            raise InputError(f"model: there is no {name!r}; choose one of {', '.join(self._found)}")
-        if name not in self._loaded:
-            self._loaded[name] = load_model(self._found[name][0])
-        return self._loaded[name]
+        """The model of that name. It is the same object until `refresh` sees its folder change."""
+        entry = self._find(name)
+        while entry.model is None:
+            if entry.manifest is None:
+                raise InputError(entry.problem)
+            try:
+                model = load_model(entry.folder)
+                if not entry.changed():
+                    entry.model = model
+                    break
+            except InputError as error:
+                if not entry.changed():
+                    entry.fail(str(error))
+                    raise
+            # Replaced since it was listed, so what was read may be a mixture of two models.
+            self.refresh()
+            entry = self._find(name)
+        return entry.model
+
+    def _find(self, name: str) -> _Entry:
+        if name not in self._named:
+            raise InputError(f"model: there is no {name!r}; choose one of {', '.join(self._named)}")
+        return self._named[name]
+
+
+def locate(source: str | Path) -> Path:
+    """The folder of a source, downloading it if it is a repository."""
+    return hub.fetch(str(source)) if str(source).startswith(hub.PREFIX) else Path(source).expanduser()
+
+
+def _folders(source: Path) -> Iterator[Path]:
+    try:
+        inside = sorted(path for path in source.iterdir() if not path.name.startswith("."))
+    except OSError:
+        return
+    # os.path.exists, unlike Path.exists, does not raise for a folder that may not be entered.
+    yield from (path for path in (source, *inside) if os.path.exists(path / MANIFEST))  # noqa: PTH110
+
+
+def _read(folder: Path) -> _Entry:
+    entry = _Entry(folder, (MANIFEST,), _stamp(folder, [MANIFEST]))
+    try:
+        entry.manifest = read_manifest(folder)
+    except InputError as error:
+        entry.fail(str(error))
+        return entry
+    entry.files += entry.manifest.files
+    entry.stamp += _stamp(folder, entry.manifest.files)
+    if None in entry.stamp:
+        entry.fail(f"{entry.files[entry.stamp.index(None)]} is missing")
+    return entry
+
+
+def _stamp(folder: Path, files: Sequence[str]) -> Stamp:
+    def one(path: Path) -> tuple[int, ...] | None:
+        try:
+            status = path.stat()
+        except (OSError, ValueError):
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    return tuple(one(folder / name) for name in files)

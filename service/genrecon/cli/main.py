@@ -5,6 +5,8 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
+from genrecon.cli import models, train
+
 
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
@@ -26,3 +28,7 @@ app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pre
 @app.callback()
 def main() -> None:
     """Recover images from a few linear measurements y = A x."""
+
+
+app.add_typer(models.app, name="models")
+app.command()(train.train)

@@ -1,0 +1,39 @@
+"""A `torch.export` archive as an ordinary module."""
+
+import io
+from collections.abc import Callable
+from typing import Self, cast
+
+import torch
+from torch import Tensor, nn
+
+
+class Exported(nn.Module):
+    """Can be copied, moved with `to(device)` and put in evaluation mode, unlike the archive's own module."""
+
+    def __init__(self, archive: bytes) -> None:
+        super().__init__()
+        self.training = False
+        self._archive = archive
+        self._open(torch.device("cpu"))
+
+    def _open(self, device: torch.device) -> None:
+        from torch.export.passes import move_to_device_pass
+
+        program = move_to_device_pass(torch.export.load(io.BytesIO(self._archive)), device)
+        self.network = program.module().requires_grad_(False)
+        self._device = device
+
+    def forward(self, latents: Tensor) -> Tensor:
+        return cast(Tensor, self.network(latents))
+
+    def train(self, mode: bool = True) -> Self:
+        """The mode was fixed at export."""
+        return self
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        # Devices are written into the graph and its constants, where moving the parameters does not reach.
+        device = fn(torch.empty(0, device=self._device)).device
+        if device != self._device:
+            self._open(device)
+        return cast(Self, super()._apply(fn, recurse))

@@ -1,0 +1,100 @@
+"""Brings any generator to the stored convention: standard normal [batch, latent] to images in [-1, 1]."""
+
+import io
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from genrecon.schema.base import InputError, Shape
+from genrecon.training.checks import Range, probes
+
+Latents = Literal["normal", "uniform"]
+
+
+class Adapter(nn.Module):
+    """Until `output_range` is set, the network's values pass through as they are."""
+
+    def __init__(self, network: nn.Module, latent: int, latents: Latents, shape: Shape | None) -> None:
+        super().__init__()
+        self.network, self.latent, self.uniform = network, latent, latents == "uniform"
+        self.output_range: Range | None = None
+        self.input_shape, made = _try_inputs(network, latent)
+        self.shape, self.channels_last = _read_shape(made, shape)
+
+    def forward(self, latents: Tensor) -> Tensor:
+        if self.uniform:
+            latents = torch.erf(latents / math.sqrt(2))
+        images: Tensor = self.network(latents.reshape(-1, *self.input_shape))
+        if self.channels_last:
+            images = images.permute(0, 3, 1, 2)
+        images = images.reshape(-1, *self.shape)
+        if self.output_range is None:
+            return images
+        low, high = self.output_range
+        return ((images - (low + high) / 2) * (2 / (high - low))).clamp(-1, 1)
+
+    def archive(self) -> bytes:
+        """As a `torch.export` archive that takes any number of latents."""
+        try:
+            program = torch.export.export(
+                self, (probes(5, self.latent),), dynamic_shapes=({0: torch.export.Dim("batch")},)
+            )
+        except Exception as error:  # tracing runs the user's code
+            raise InputError(
+                f"torch.export cannot follow the generator ({first_line(error)}); make it work for any batch"
+                " size, with no branch on a tensor's values"
+            ) from error
+        for node in program.graph.nodes:
+            # They hold the paths and source lines of the machine that the model was imported on.
+            node.meta.pop("stack_trace", None)
+        buffer = io.BytesIO()
+        torch.export.save(program, buffer)
+        return buffer.getvalue()
+
+
+def first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+
+
+def _try_inputs(network: nn.Module, latent: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shape of one latent as the network takes it, and of the image that it makes."""
+    problems = []
+    for shape in ((latent,), (latent, 1, 1)):
+        try:
+            with torch.no_grad():
+                made = network(probes(5, latent).reshape(5, *shape))
+        except Exception as error:  # the user's code
+            problems.append(first_line(error))
+            continue
+        if not isinstance(made, Tensor):
+            raise InputError(
+                f"the generator returns a {type(made).__name__}; wrap it to return the images alone"
+            )
+        if made.ndim > 1 and len(made) == 5:
+            return shape, tuple(made.shape[1:])
+        problems.append(f"5 latents gave shape {list(made.shape)}")
+    raise InputError(
+        f"the generator takes neither [batch, {latent}] ({problems[0]}) nor [batch, {latent}, 1, 1]"
+        f" ({problems[1]}); check the number of latents, or wrap it to take them alone"
+    )
+
+
+def _read_shape(made: tuple[int, ...], given: Shape | None) -> tuple[Shape, bool]:
+    """C, H, W, and whether the network puts the channels last."""
+    if len(made) == 3:
+        last = made[2] in (1, 3) and made[0] not in (1, 3)
+        shape = (made[2], made[0], made[1]) if last else (made[0], made[1], made[2])
+    elif len(made) == 2:
+        last, shape = False, (1, made[0], made[1])
+    elif given is not None and len(given) == 3 and min(given) > 0 and math.prod(made) == math.prod(given):
+        return (given[0], given[1], given[2]), False
+    else:
+        raise InputError(
+            f"the generator returns {list(made)} numbers for each latent; give their shape as channels, height"
+            " and width (--shape 1 28 28, or shape=(1, 28, 28) in Python)"
+        )
+    if given is not None and tuple(given) != shape:
+        raise InputError(f"the generator makes images of shape {list(shape)}, not {list(given)}")
+    return shape, last

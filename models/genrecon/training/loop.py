@@ -1,0 +1,97 @@
+"""The training loop that all networks share: batches, the learning rate, progress and checkpoints."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from genrecon.schema.base import InputError
+
+SAVE_SECONDS = 20.0
+REPORT_STEPS = 10
+
+OnProgress = Callable[[str, int, int, float | None], None]
+"""Is told the stage, the steps done, the steps in all and the recent loss."""
+
+
+class Task(nn.Module):
+    """The networks of one stage, with their optimisers."""
+
+    optimisers: list[torch.optim.Optimizer]
+
+    def step(self, images: Tensor, random: torch.Generator) -> Tensor:
+        """Learn from one batch of images in [-1, 1], and return the loss."""
+        raise NotImplementedError
+
+
+def adam(network: nn.Module, rate: float, betas: tuple[float, float]) -> torch.optim.Optimizer:
+    return torch.optim.Adam([{"params": network.parameters(), "peak": rate}], rate, betas, fused=True)
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast(device.type, torch.bfloat16, enabled=fast)
+
+
+def fit(
+    stage: str,
+    task: Task,
+    images: Tensor,
+    *,
+    steps: int,
+    batch: int,
+    flip: bool,
+    seed: int,
+    folder: Path,
+    on_progress: OnProgress,
+) -> None:
+    """Train `task` in place, going on from the stage's checkpoint in `folder` if there is one."""
+    file = folder / f"{stage}.pt"
+    device = next(task.parameters()).device
+    done = _restore(task, file) if file.exists() else 0
+    on_progress(stage, done, steps, None)
+    random = torch.Generator(device)
+    saved, losses = time.monotonic(), []
+    while done < steps:
+        # Seeding each step makes a resumed run the same as an unbroken one, with no generator state to keep.
+        random.manual_seed((seed * 1_000_003 + done) % 2**63)
+        share = min((done + 1) / (0.05 * steps), 1.0, 2 * (1 - done / steps))
+        for optimiser in task.optimisers:
+            optimiser.param_groups[0]["lr"] = optimiser.param_groups[0]["peak"] * share
+        losses.append(task.step(_draw(images, batch, flip, random), random).detach())
+        done += 1
+        if done % REPORT_STEPS and done < steps:
+            continue
+        loss, losses = torch.stack(losses).mean().item(), []
+        if not math.isfinite(loss):
+            raise InputError(f"the {stage} diverged by step {done}; start again with another seed or batch")
+        if done == steps or time.monotonic() - saved >= SAVE_SECONDS:
+            _save(task, done, file)
+            saved = time.monotonic()
+        on_progress(stage, done, steps, loss)
+
+
+def _draw(images: Tensor, count: int, flip: bool, random: torch.Generator) -> Tensor:
+    rows = torch.randint(len(images), (count,), generator=random, device=random.device)
+    chosen = images[rows.to(images.device)].to(random.device, torch.float32)
+    if flip:
+        chosen[::2] = chosen[::2].flip(3)
+    return chosen.contiguous(memory_format=torch.channels_last)
+
+
+def _save(task: Task, done: int, file: Path) -> None:
+    optimisers = [optimiser.state_dict() for optimiser in task.optimisers]
+    partial = file.with_suffix(".partial")
+    torch.save({"done": done, "networks": task.state_dict(), "optimisers": optimisers}, partial)
+    partial.replace(file)
+
+
+def _restore(task: Task, file: Path) -> int:
+    saved = torch.load(file, map_location="cpu", weights_only=True)
+    task.load_state_dict(saved["networks"])
+    for optimiser, state in zip(task.optimisers, saved["optimisers"], strict=True):
+        optimiser.load_state_dict(state)
+    return int(saved["done"])

@@ -1,0 +1,130 @@
+"""What is learned in one step: a VAE, a GAN or a denoiser."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+from torch.nn.utils.parametrizations import spectral_norm
+
+from genrecon.priors.networks import Dcgan, Denoiser, paper_layers
+from genrecon.schema.base import Shape
+from genrecon.training.checks import measure_batch_norm
+from genrecon.training.loop import Task, adam, mixed_precision
+from genrecon.training.settings import Settings
+
+
+class Variational(Task):
+    """Kingma and Welling (2014), with a Gaussian likelihood of fixed variance."""
+
+    def __init__(self, settings: Settings, shape: Shape, device: torch.device) -> None:
+        super().__init__()
+        self.generator = Dcgan(settings.latent, paper_layers(settings.width, shape), shape)
+        self.encoder = _critic(shape, settings.critic_width, 2 * settings.latent, lambda layer: layer)
+        self.noise = settings.vae_noise
+        _place(self, device)
+        self.optimisers = [adam(self, 2e-3, (0.9, 0.99))]
+
+    def step(self, images: Tensor, random: torch.Generator) -> Tensor:
+        with mixed_precision(images.device):
+            mean, log_variance = self.encoder(images).float().chunk(2, dim=1)
+            log_variance = log_variance.clamp(-12, 2)
+            latents = mean + (log_variance / 2).exp() * _normal(mean.shape, random)
+            decoded: Tensor = self.generator(latents).float()
+        misfit = (decoded - images).square().sum() / (2 * self.noise**2)
+        divergence: Tensor = (mean.square() + log_variance.exp() - 1 - log_variance).sum() / 2
+        loss = (misfit + divergence) / images.numel()
+        _descend(self.optimisers[0], loss, clip=5.0)
+        return loss
+
+    def result(self) -> Dcgan:
+        return self.generator
+
+
+class Adversarial(Task):
+    """The non-saturating GAN loss, a spectrally normalised discriminator, and averaged generator weights."""
+
+    def __init__(self, settings: Settings, shape: Shape, device: torch.device) -> None:
+        super().__init__()
+        self.generator = Dcgan(settings.latent, paper_layers(settings.width, shape), shape)
+        for layer in self.generator.modules():
+            if isinstance(layer, nn.ConvTranspose2d):
+                nn.init.normal_(layer.weight, std=0.02)
+        self.average = copy.deepcopy(self.generator).requires_grad_(False)
+        self.discriminator = _critic(shape, settings.critic_width, 1, spectral_norm)
+        self.latent = settings.latent
+        # A short run must forget its untrained start, too.
+        self.forget = min(1.0, max(0.002, 20 / settings.steps))
+        _place(self, device)
+        self.optimisers = [
+            adam(self.generator, 2e-4, (0.5, 0.999)),
+            adam(self.discriminator, 4e-4, (0.5, 0.999)),
+        ]
+
+    def step(self, images: Tensor, random: torch.Generator) -> Tensor:
+        with mixed_precision(images.device):
+            made = self.generator(_normal((len(images), self.latent), random)).float()
+            real, fake = self.discriminator(torch.cat([images, made.detach()])).float().chunk(2)
+        _descend(self.optimisers[1], softplus(-real).mean() + softplus(fake).mean())
+        with mixed_precision(images.device):
+            loss = softplus(-self.discriminator(made).float()).mean()
+        _descend(self.optimisers[0], loss)
+        for average, current in zip(self.average.parameters(), self.generator.parameters(), strict=True):
+            average.lerp_(current.detach(), self.forget)
+        return loss
+
+    def result(self) -> Dcgan:
+        measure_batch_norm(self.average, self.latent, next(self.parameters()).device)
+        return self.average
+
+
+class Denoising(Task):
+    """Least squares at log-uniform noise levels, weighted as in Karras et al. (2022)."""
+
+    def __init__(self, settings: Settings, shape: Shape, device: torch.device) -> None:
+        super().__init__()
+        self.denoiser = Denoiser(settings.denoiser_width, shape[0])
+        _place(self, device)
+        self.optimisers = [adam(self, 0.048 / max(16, settings.denoiser_width), (0.9, 0.99))]
+
+    def step(self, images: Tensor, random: torch.Generator) -> Tensor:
+        # One level from each of len(images) equal strata: a small batch then sees them all.
+        offset = torch.rand(1, generator=random, device=images.device)
+        levels = (torch.arange(len(images), device=images.device) + offset) / len(images)
+        sigma = Denoiser.MIN_SIGMA * (Denoiser.MAX_SIGMA / Denoiser.MIN_SIGMA) ** levels
+        noisy = images + sigma[:, None, None, None] * _normal(images.shape, random)
+        with mixed_precision(images.device):
+            guess = self.denoiser(noisy, sigma)
+        loss: Tensor = ((guess - images).square().mean((1, 2, 3)) * (4 + sigma**-2)).mean()
+        _descend(self.optimisers[0], loss, clip=0.3)
+        return loss
+
+
+def _critic(shape: Shape, width: int, outputs: int, wrap: Callable[[nn.Module], nn.Module]) -> nn.Module:
+    """Images -> [batch, outputs], by halvings down to at most 4 × 4."""
+    channels, rows, columns = shape
+    layers = [wrap(nn.Conv2d(channels, width, 3, padding=1)), nn.LeakyReLU(0.1)]
+    while max(rows, columns) > 4:
+        # One more row or column where there is an odd number, so that none is dropped.
+        padding = (1 + rows % 2, 1 + columns % 2)
+        layers += [wrap(nn.Conv2d(width, 2 * width, 4, 2, padding)), nn.LeakyReLU(0.1)]
+        width, rows, columns = 2 * width, (rows + 1) // 2, (columns + 1) // 2
+    return nn.Sequential(*layers, nn.Flatten(), wrap(nn.Linear(width * rows * columns, outputs)))
+
+
+def _place(network: nn.Module, device: torch.device) -> None:
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _normal(shape: tuple[int, ...], random: torch.Generator) -> Tensor:
+    return torch.randn(shape, generator=random, device=random.device)
+
+
+def _descend(optimiser: torch.optim.Optimizer, loss: Tensor, clip: float | None = None) -> None:
+    parameters = optimiser.param_groups[0]["params"]
+    optimiser.zero_grad()
+    loss.backward(inputs=parameters)
+    if clip is not None:
+        nn.utils.clip_grad_norm_(parameters, clip)
+    optimiser.step()

@@ -1,0 +1,121 @@
+"""From images to a complete model: the generator, the denoiser, and how far real images lie from it."""
+
+import fcntl
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from genrecon.schema.base import InputError
+from genrecon.training.loop import OnProgress, fit
+from genrecon.training.publish import Added, Target, publish
+from genrecon.training.settings import Settings
+from genrecon.training.tasks import Adversarial, Denoising, Variational
+
+FEWEST_IMAGES = 20
+HELD_OUT = 192
+RUN_FORMAT = 1
+
+
+def train(
+    images: Tensor,
+    target: Target,
+    settings: Settings,
+    *,
+    device: torch.device,
+    data: str = "",
+    description: str = "",
+    restart: bool = False,
+    on_progress: OnProgress = lambda *_: None,
+) -> Added:
+    """Train on [N, C, H, W] in [-1, 1]. Called again after an interruption, it goes on where it stopped."""
+    target.check()
+    if len(images) < FEWEST_IMAGES:
+        raise InputError(
+            f"there are {len(images)} images; training needs {FEWEST_IMAGES}, and likes thousands"
+        )
+    if bool((images.amin(0) == images.amax(0)).all()):
+        raise InputError("all the images are the same; check the data and its pixel range")
+    shape = (images.shape[1], images.shape[2], images.shape[3])
+    order = torch.randperm(len(images), generator=torch.Generator().manual_seed(settings.seed))
+    count = min(HELD_OUT, max(8, len(images) // 10))
+    held_out, seen = images[order[:count]].float(), _keep_near(images[order[count:]], device)
+
+    with _workspace(target, settings, images, restart) as folder:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(settings.seed)
+            generating = (Variational if settings.kind == "vae" else Adversarial)(settings, shape, device)
+            denoising = Denoising(settings, shape, device)
+        run = partial(
+            fit, images=seen, flip=settings.flip, seed=settings.seed, folder=folder, on_progress=on_progress
+        )
+        run("generator", generating, steps=settings.steps, batch=settings.batch)
+        denoiser = None
+        if settings.denoiser_steps:
+            run("denoiser", denoising, steps=settings.denoiser_steps, batch=settings.denoiser_batch)
+            denoiser = denoising.denoiser
+        generator = generating.result().cpu().eval().requires_grad_(False)
+        on_progress("model error", 0, 1, None)
+        from genrecon.training.calibrate import calibrate
+
+        model_error, statistics = calibrate(generator, settings.latent, held_out)
+        on_progress("model error", 1, 1, None)
+        source = f" of `{data}`" if data else ""
+        kind = "VAE" if settings.kind == "vae" else "DCGAN"
+        return publish(
+            target,
+            generator,
+            latent=settings.latent,
+            shape=shape,
+            model_error=model_error,
+            statistics=statistics,
+            denoiser=denoiser,
+            description=description or f"A {kind} of {data or 'images'}",
+            origin=[
+                f"`genrecon train` made it from {len(seen):,} images{source}, and measured"
+                f" the model error on {count} others. The options were:",
+                f"```\n{settings.options()}\n```",
+            ],
+        )
+
+
+def _keep_near(images: Tensor, device: torch.device) -> Tensor:
+    """On the GPU if they leave most of it free."""
+    if device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] // 4:
+        return images.to(device)
+    return images
+
+
+@contextmanager
+def _workspace(target: Target, settings: Settings, images: Tensor, restart: bool) -> Iterator[Path]:
+    """The folder of this run's checkpoints, which is removed only when the run succeeds."""
+    folder = target.folder.with_name(f".training-{target.name}")
+    folder.mkdir(exist_ok=True)
+    digest = hashlib.sha256(images.contiguous().numpy().data).hexdigest()[:16]
+    run = {"format": RUN_FORMAT, "images": f"{list(images.shape)} {digest}", **settings.model_dump()}
+    record = folder / "run.json"
+    with (folder / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{target.name} is being trained by another process") from None
+        checkpoints = list(folder.glob("*.pt"))
+        if checkpoints and not restart:
+            before = json.loads(record.read_bytes())
+            if differences := [f"{key} {before.get(key)}" for key in run if before.get(key) != run[key]]:
+                raise InputError(
+                    f"an unfinished run of {target.name} had {', '.join(differences)};"
+                    " repeat its command to go on, or give --restart to discard it"
+                )
+        else:
+            for checkpoint in checkpoints:
+                checkpoint.unlink()
+            record.write_text(json.dumps(run))
+        yield folder
+        shutil.rmtree(folder)

@@ -1,0 +1,147 @@
+"""`genrecon models`: list the models, and add your own."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from genrecon.cli.model_options import Description, PixelRange, Replace, Variable, announce, parse_size
+from genrecon.cli.options import ApiKey, ModelsDir, Url
+from genrecon.schema.places import DEFAULT_MODELS_DIR
+
+app = typer.Typer()
+
+
+@app.callback(invoke_without_command=True)
+def list_models(
+    context: typer.Context,
+    url: Url = None,
+    api_key: ApiKey = None,
+    models_dir: ModelsDir = DEFAULT_MODELS_DIR,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List the models on this machine, or those of the server at --url; or import one."""
+    if context.invoked_subcommand is not None:
+        given = {name for name in context.params if context.get_parameter_source(name).name == "COMMANDLINE"}  # type: ignore[union-attr]
+        if context.invoked_subcommand == "import" and given & {"url", "api_key"}:
+            raise typer.BadParameter("models are imported on the worker's machine, never through --url")
+        context.default_map = {context.invoked_subcommand: {name: context.params[name] for name in given}}
+        return
+    if url is None:
+        from genrecon.priors.registry import Registry
+
+        manifests = Registry([models_dir]).manifests()
+    else:
+        from genrecon.client import Client
+
+        with Client(url, api_key=api_key) as client:
+            manifests = client.models()
+    if as_json:
+        typer.echo(json.dumps([manifest.model_dump(mode="json") for manifest in manifests], indent=2))
+        return
+    rows = [("name", "shape", "latent", "model error", "denoiser", "description")]
+    for found in sorted(manifests, key=lambda manifest: manifest.name):
+        shape, denoiser = "x".join(map(str, found.shape)), "yes" if found.denoiser else "no"
+        # A stranger's description must not steer the terminal.
+        text = "".join(letter if letter.isprintable() else " " for letter in found.description)
+        rows.append((found.name, shape, str(found.latent), f"{found.model_error:.2g}", denoiser, text))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+app.command("list", help="The same as `genrecon models`.")(list_models)
+
+
+@app.command("import")
+def import_model(
+    source: Annotated[
+        str,
+        typer.Argument(
+            help="A DCGAN's state dict, a torch.export .pt2 archive, a model folder, or hf:OWNER/REPO."
+        ),
+    ],
+    name: Annotated[
+        str | None, typer.Option(help="What requests will call it. Left out: the source's name.")
+    ] = None,
+    images: Annotated[
+        str | None,
+        typer.Option(help="Real images to measure the model error on: whatever `genrecon train` takes."),
+    ] = None,
+    variable: Variable = None,
+    pixel_range: PixelRange = None,
+    output_range: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="BLACK WHITE", help="Of the generator's outputs. Asked for if it is in doubt."),
+    ] = None,
+    key: Annotated[
+        str | None, typer.Option(help="The generator's entry or key prefix in the checkpoint.")
+    ] = None,
+    size: Annotated[
+        str | None, typer.Option(help="SIDE or HEIGHTxWIDTH that a DCGAN's images are cut to.")
+    ] = None,
+    sigmoid: Annotated[
+        bool, typer.Option("--sigmoid", help="The DCGAN ends in a sigmoid, not tanh.")
+    ] = False,
+    shape: Annotated[
+        tuple[int, int, int] | None,
+        typer.Option(metavar="C H W", help="Of an archive's images, if they are flat."),
+    ] = None,
+    latents: Annotated[
+        Literal["normal", "uniform"] | None,
+        typer.Option(help="As drawn in training: standard normal (the default), or uniform on -1 to 1."),
+    ] = None,
+    batch_norm: Annotated[
+        Literal["keep", "measure"] | None,
+        typer.Option(
+            help="BatchNorm's statistics. Left out: they are checked, and measured if there are none."
+        ),
+    ] = None,
+    model_error: Annotated[float | None, typer.Option(help="In place of --images, if you know it.")] = None,
+    denoiser: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="Copy the denoiser of a model of such images.")
+    ] = None,
+    description: Description = "",
+    replace: Replace = False,
+    models_dir: ModelsDir = DEFAULT_MODELS_DIR,
+) -> None:
+    """Check a generator and add it to the models on this machine. Running workers pick it up."""
+    given = {
+        "images": images,
+        "variable": variable,
+        "pixel_range": pixel_range,
+        "output_range": output_range,
+        "key": key,
+        "size": parse_size(size),
+        "sigmoid": sigmoid or None,
+        "shape": shape,
+        "latents": latents,
+        "batch_norm": batch_norm,
+        "model_error": model_error,
+        "denoiser": denoiser,
+        "description": description or None,
+    }
+    options: dict[str, Any] = {option: value for option, value in given.items() if value is not None}
+    from genrecon.priors.hub import PREFIX
+    from genrecon.training.importing import import_file
+    from genrecon.training.publish import copy_model
+
+    if source.startswith(PREFIX) or Path(source).is_dir():
+        if options:
+            unused = ", ".join(f"--{option.replace('_', '-')}" for option in options)
+            raise typer.BadParameter(f"a finished model is copied as it is; leave out {unused}")
+        announce(copy_model(source, name, models_dir, replace=replace))
+        return
+    ask = _ask_range if sys.stdin.isatty() else None
+    announce(
+        import_file(
+            source, name or Path(source).stem, models_dir=models_dir, replace=replace, ask=ask, **options
+        )
+    )
+
+
+def _ask_range(seen: str) -> tuple[float, float]:
+    typer.echo(f"The output range is in doubt: {seen}.")
+    return typer.prompt("Black in training was", type=float), typer.prompt("White was", type=float)
