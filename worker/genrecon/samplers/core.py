@@ -74,6 +74,8 @@ class Sampler(ABC, Generic[S]):
     optimiser: ClassVar[bool] = False
     # `step` has no host sync and no branch on a tensor, so it can be replayed as a CUDA graph.
     capturable: ClassVar[bool] = True
+    # The keys of `Controls.options` that it reads.
+    options: ClassVar[tuple[str, ...]] = ()
 
     def normals(self, dimension: int) -> int:
         """How many standard normal numbers `init` and each `step` take for each chain."""
@@ -102,6 +104,17 @@ def given_or(given: Tensor, default: Tensor | float) -> Tensor:
     return torch.where(given.isnan(), default, given)
 
 
+def option(controls: Controls, name: str, default: Tensor | float) -> Tensor:
+    """One of the sampler's own parameters, [chain, 1]."""
+    given = controls.options.get(name)
+    return given_or(torch.full_like(controls.beta, torch.nan) if given is None else given, default)
+
+
+def dot(left: Tensor, right: Tensor) -> Tensor:
+    """[chain, d], [chain, d] -> [chain, 1]."""
+    return (left * right).sum(1, keepdim=True)
+
+
 def norm(vectors: Tensor) -> Tensor:
     """[chain, d] -> [chain, 1]."""
     return cast(Tensor, torch.linalg.vector_norm(vectors, dim=1, keepdim=True))
@@ -110,3 +123,18 @@ def norm(vectors: Tensor) -> Tensor:
 def potential_grad(point: Point, controls: Controls) -> Tensor:
     """∇U = ∇E + λz/β."""
     return torch.addcmul(point.grad, point.position, controls.prior_weight / controls.beta)
+
+
+def outside(position: Tensor, controls: Controls) -> Tensor:
+    """Which chains have left the ball. A NaN has not, so that a divergence shows."""
+    return norm(position) > controls.radius
+
+
+def project(position: Tensor, controls: Controls) -> Tensor:
+    """The nearest position in the ball, less a margin for rounding."""
+    return position * (controls.radius * (1 - 1e-6) / norm(position)).clamp(max=1)
+
+
+def progress(controls: Controls) -> Tensor:
+    """The share of the burn-in that is done: 0 at its first step, 1 from its end on."""
+    return torch.where(controls.tuning, controls.step / controls.burn_in, 1.0)

@@ -1,0 +1,34 @@
+"""Preconditioned SGLD (Li, Chen, Carlson and Carin, 2016): Langevin dynamics with RMSprop. Biased by O(η).
+
+    v' = α v + (1 − α) ∇U²;  P ∝ 1 / (sqrt(v') + ε)
+
+P is scaled to a geometric mean of one, so a step size means what it does for CS-SGLD. The paper keeps
+adapting P and drops the correction that this calls for; here P freezes.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from genrecon.samplers import frame, langevin
+from genrecon.samplers.core import Controls, Energy, Point, Sampler
+
+
+class State(NamedTuple):
+    point: Point
+    step_size: Tensor
+    curvature: Tensor
+    rmsprop: frame.RmsProp
+
+
+class Psgld(Sampler[State]):
+    options = ("smoothing", "damping")
+
+    def init(self, energy: Energy, point: Point, controls: Controls, noise: Tensor) -> State:
+        found = frame.probe(frame.Unit(), energy, point, controls, noise)
+        return State(point, langevin.step_size(found, controls), found, frame.RmsProp.start(point, controls))
+
+    def step(self, energy: Energy, state: State, controls: Controls, noise: Tensor) -> tuple[State, Tensor]:
+        rmsprop = state.rmsprop.update(state.point, controls)
+        end = langevin.step(rmsprop.frame, energy, state.point, state.curvature, controls, noise)
+        return State(end.point, end.step_size, end.curvature, rmsprop), end.moved
