@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from genrecon.cli import models, train
+from genrecon.cli import api, models, serve, soak, train, worker
 
 
 class _Commands(TyperGroup):
@@ -28,6 +28,12 @@ app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pre
 @app.callback()
 def main() -> None:
     """Recover images from a few linear measurements y = A x."""
+
+
+app.command()(serve.serve)
+app.command()(api.api)
+app.command()(worker.worker)
+app.command()(soak.soak)
 
 
 app.add_typer(models.app, name="models")

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-HOME = Path.home() / ".local" / "share" / "genrecon"
-DEFAULT_MODELS_DIR = HOME / "models"
+from genrecon.schema.places import DEFAULT_MODELS_DIR as DEFAULT_MODELS_DIR
+from genrecon.schema.places import HOME, MODELS_DIR_VARIABLE
+
 DEFAULT_DATA_DIR = HOME / "data"
 DEFAULT_PORT = 8000
 DEFAULT_URL = f"http://127.0.0.1:{DEFAULT_PORT}"
@@ -17,5 +18,5 @@ ApiKey = Annotated[
 ]
 Device = Annotated[str, typer.Option("--device", envvar="GENRECON_DEVICE", help="auto, cpu, cuda or cuda:N.")]
 ModelsDir = Annotated[
-    Path, typer.Option("--models-dir", envvar="GENRECON_MODELS_DIR", help="The folder of your own models.")
+    Path, typer.Option("--models-dir", envvar=MODELS_DIR_VARIABLE, help="The folder of your own models.")
 ]

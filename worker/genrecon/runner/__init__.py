@@ -1,0 +1,1 @@
+"""The resident worker: `loop` drives the engine, and `courier` does all the talking to Redis beside it."""

@@ -1,0 +1,92 @@
+"""Puts the API together and serves it."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI
+from pydantic.json_schema import models_json_schema
+
+from genrecon.api import jobs, matrices, page, problems, results, status
+from genrecon.api.access import Keys, SameSiteOnly
+from genrecon.api.bodies import DOCUMENTED
+from genrecon.api.context import Service
+from genrecon.jobs.store import JobStore
+from genrecon.schema.job import Problem
+from genrecon.schema.limits import Limits
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is None:
+            # Routes that read their own bodies leave FastAPI unaware of those models.
+            _, extra = models_json_schema(
+                [(model, "validation") for model in (Problem, *DOCUMENTED)],
+                ref_template="#/components/schemas/{model}",
+            )
+            super().openapi()["components"]["schemas"].update(extra["$defs"])
+        return super().openapi()
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    service: Service = app.state.service
+    tasks = [asyncio.create_task(service.keep_house()), asyncio.create_task(service.jobs.watcher.run())]
+    yield
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks, timeout=1)
+    await service.jobs.redis.aclose()
+
+
+def create_app(
+    redis_url: str,
+    limits: Limits,
+    keys: Sequence[str] = (),
+    allow_open: bool = False,
+    disk: Path | None = None,
+) -> FastAPI:
+    """`disk` is a folder on the disk that Redis writes to, if this host can see it."""
+    app = _Api(
+        title="genrecon",
+        summary="Recover images from a few linear measurements y = A x.",
+        version=version("genrecon"),
+        lifespan=_lifespan,
+        redoc_url=None,
+        responses=problems.PROBLEMS,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service = Service(JobStore(redis_url, limits, disk), limits, Keys(keys))
+    problems.install(app, limits, service.refusals)
+    if not keys:
+        # With keys there is nothing to guard: a browser sends none on another site's behalf.
+        app.add_middleware(SameSiteOnly, local=not allow_open)
+    for routes in (jobs, results, matrices, status, page):
+        app.include_router(routes.router)
+    return app
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        app: Any = self.config.app
+        app.state.service.jobs.watcher.close()
+        await super().shutdown(sockets)
+
+
+def run(app: FastAPI, listener: socket.socket) -> None:
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        ws="none",
+        # Longer than clients keep a connection, so that none is closed under a request on its way.
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=5,
+    )
+    _Server(config).run([listener])

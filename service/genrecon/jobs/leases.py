@@ -1,0 +1,128 @@
+"""A worker's side of Redis: it registers, claims jobs under a lease, and ends them while it holds that."""
+
+import math
+import os
+import secrets
+import socket
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from redis import Redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+from rq.serializers import JSONSerializer
+from rq.utils import now
+from rq.worker import SimpleWorker
+
+from genrecon.jobs import ledger
+from genrecon.schema.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Claim:
+    id: str
+    attempt: int
+    queue: str
+    rows: int
+    matrix_key: str
+
+    @property
+    def key(self) -> str:
+        """Unlike the id, it differs when the same worker takes a job again."""
+        return f"{self.id}:{self.attempt}"
+
+
+@dataclass(frozen=True)
+class Ending:
+    claim: Claim
+    error_code: str
+    """Empty for a success."""
+    payload: bytes
+    """The result as `.npz`, or the error's message."""
+
+
+def connect(url: str) -> Redis:
+    """Without retries: a claim that is sent twice takes twice the work."""
+    ledger.check_url(url)
+    return Redis.from_url(url, retry=Retry(NoBackoff(), 0), socket_timeout=30)
+
+
+class Leaseholder(SimpleWorker):
+    """An RQ worker that holds many jobs at once. It never forks, and never calls a job's function."""
+
+    def __init__(self, connection: Redis, lease: float) -> None:
+        host = socket.gethostname()
+        name = f"{host}-{os.getpid()}-{secrets.token_hex(3)}"
+        super().__init__(
+            [], name, connection=connection, serializer=JSONSerializer, worker_ttl=30, prepare_for_work=False
+        )
+        self.hostname, self.pid, self.birth_date = host, os.getpid(), now()
+        self.lease = lease
+        self.channel = f"genrecon:{self.key}"
+        self._script = connection.register_script(ledger.SCRIPT)
+        self._manifests: dict[str, str] = {}
+
+    def _call(self, operation: str, *raw: bytes, **named: Any) -> Any:
+        named |= {"worker": self.name, "lease": round(self.lease * 1000)}
+        return self._script(args=ledger.arguments(operation, named, *raw))
+
+    def offer(self, manifests: Iterable[Manifest]) -> None:
+        """Serve these models from the next beat on."""
+        self._manifests = {manifest.name: manifest.model_dump_json() for manifest in manifests}
+        names = [name for model in self._manifests for name in ledger.queues_of(model)]
+        self.queues = [self.queue_class(name, self.connection, serializer=JSONSerializer) for name in names]
+
+    def beat(self, held: Sequence[Claim], **record: str | float) -> list[Claim]:
+        """Renew the registration and these leases. Returns those that were lost."""
+        self.last_heartbeat = now()
+        lost = self._call(
+            "beat",
+            record={name: str(value) for name, value in (self.serialize() | record).items()},
+            models=self._manifests,
+            held=[(claim.id, claim.attempt) for claim in held],
+        )
+        return [held[position] for position in lost]
+
+    def claim(self, rooms: dict[str, int], busy: bool) -> tuple[list[tuple[Claim, bytes]], list[str]]:
+        """Jobs and their requests, up to each queue's room in rows; and the queues that still hold some."""
+        jobs, left = self._call("claim", rooms=[*rooms.items()], busy=busy)
+        return [
+            (Claim(job_id.decode(), attempt, queue.decode(), int(rows), matrix.decode()), request)
+            for job_id, attempt, queue, rows, matrix, request in jobs
+        ], [queue.decode() for queue in left]
+
+    def matrix(self, key: str) -> bytes:
+        return self.connection.hget(key, "npy") or b""  # type: ignore[return-value]
+
+    def report(self, progress: Iterable[tuple[Claim, float, float | None]]) -> None:
+        reports = [
+            (claim.id, claim.attempt, f"{fraction:.4f}", f"{loss:.7g}" if _finite(loss) else "")
+            for claim, fraction, loss in progress
+        ]
+        self._call("progress", reports=reports)
+
+    def finish(self, endings: Sequence[Ending], busy: bool) -> list[bool]:
+        """Whether each was stored. It is not once the job has been canceled or given to another worker."""
+        outcomes = [(ending.claim.id, ending.claim.attempt, ending.error_code) for ending in endings]
+        stored = self._call("finish", *(ending.payload for ending in endings), outcomes=outcomes, busy=busy)
+        return [bool(flag) for flag in stored]
+
+    def sweep(self) -> list[str]:
+        return [lost.decode() for lost in self._call("sweep")]
+
+    def leave(self, held: Sequence[Claim], blamed: bool) -> None:
+        """Unregister and hand these jobs back. `blamed` counts it against them, as a crash does."""
+        self._call("leave", held=[(claim.id, claim.attempt) for claim in held], blamed=blamed)
+
+
+def _finite(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
+
+
+def ready_on_this_host(url: str) -> bool:
+    """For a container's health check."""
+    script = connect(url).register_script(ledger.SCRIPT)
+    workers = orjson.loads(script(args=ledger.arguments("survey", {})))["workers"].values()
+    return any(w["hostname"] == socket.gethostname() and w["state"] in ledger.READY for w in workers)
