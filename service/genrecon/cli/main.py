@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from genrecon.cli import api, models, serve, soak, train, worker
+from genrecon.cli import api, demo, jobs, measure, models, reconstruct, serve, soak, train, worker
 
 
 class _Commands(TyperGroup):
@@ -30,6 +30,10 @@ def main() -> None:
     """Recover images from a few linear measurements y = A x."""
 
 
+app.command()(demo.demo)
+app.command()(measure.measure)
+app.command()(reconstruct.reconstruct)
+app.add_typer(jobs.app, name="jobs")
 app.command()(serve.serve)
 app.command()(api.api)
 app.command()(worker.worker)
