@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from genrecon.cli import api, demo, jobs, measure, models, reconstruct, serve, soak, train, worker
+from genrecon.cli import api, demo, experiments, jobs, measure, models, reconstruct, serve, soak, train, worker
 
 
 class _Commands(TyperGroup):
@@ -42,3 +42,4 @@ app.command()(soak.soak)
 
 app.add_typer(models.app, name="models")
 app.command()(train.train)
+app.add_typer(experiments.app, name="experiments")
