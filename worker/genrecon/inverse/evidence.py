@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,6 +31,10 @@ class Evidence:
         """For `copies` consecutive rows of each image."""
         return Grouped([(basis, copies) for basis in self.bases], self.target.shape[1])
 
+    def residual(self) -> Tensor:
+        """What the chains' estimate leaves unexplained."""
+        return self.target - self.projection().project(self.mean)
+
     def normals(self, stream: int, *shape: int) -> Tensor:
         """[images, *shape]. Each image has its own random streams, so its neighbours do not change it."""
         device = self.mean.device
@@ -37,6 +42,12 @@ class Evidence:
         return torch.stack(
             [torch.randn(shape, generator=generator, device=device) for generator in generators]
         )
+
+
+class Refined(NamedTuple):
+    image: Tensor  # [images, n]
+    variance: Tensor  # [images, n]: each pixel's expected squared error
+    noise: Tensor  # [images, 1]: as known, or as estimated
 
 
 def joined(parts: Sequence[Evidence]) -> Evidence:

@@ -54,7 +54,7 @@ def factor(operator: Operator, device: torch.device) -> Factored:
         basis, solve = DenseBasis(rows.to(device, torch.float32)), partial(_solve_dense, left, singular)
         ones, nbytes = matrix.sum(1)[None], left.nbytes + rows.nbytes // 2
     fold = operator.fold if isinstance(operator, Separable) else _unchanged
-    incoherent = isinstance(basis, DenseBasis) and is_incoherent(basis, operator.shape)
+    incoherent = isinstance(basis, DenseBasis) and is_incoherent(basis.rows, operator.shape)
     white = solve(ones)[0][0]
     return Factored(basis, singular, solve, white, fold, incoherent, operator.fingerprint(), nbytes)
 

@@ -1,4 +1,4 @@
-"""How far the chains may stray from the measurements."""
+"""The variance of residuals, which is the model's error plus the noise. Arrays are [images, width]."""
 
 import torch
 from torch import Tensor
@@ -9,16 +9,27 @@ SLACK = 1.5
 EVIDENCE = 4.0
 
 
-def fitted_variance(squares: Tensor, least: float, noise_shape: Tensor) -> Tensor:
-    """[images, rank]: the variance of each coordinate, judged from its squared residual.
+def fitted_variance(squares: Tensor, least: float, noise_shape: Tensor, measured: Tensor) -> Tensor:
+    """Each coordinate's variance v + σ² noise_shape, with v ≥ `least`, from its squared residual.
 
-    The variance is v + σ² noise_shape with v ≥ `least`. Where the residuals cannot tell noise from model
-    error, σ is 0 and v takes the excess; so exact measurements give the same answer however A is scaled.
+    Where the residuals cannot tell noise from model error, σ is 0 and v takes the excess. So exact
+    measurements give the same answer however A is scaled or mixed.
     """
-    ratios = torch.cat([squares.new_zeros(1), torch.logspace(-8, 8, 33, device=squares.device)])
-    profiles = 1 + ratios[:, None] * noise_shape
-    level = squares @ profiles.reciprocal().T / squares.shape[1]
+    ratios = torch.cat([squares.new_zeros(1), torch.logspace(-6, 6, 25, device=squares.device)])
+    profiles = 1 + ratios[:, None] * noise_shape[:, None]
+    rank = measured.sum(1, keepdim=True)
+    level = (squares[:, None] / profiles).sum(2) / rank
     floored = level.clamp(min=least)
-    misfit = (squares.shape[1] * (level / floored + floored.log()) + profiles.log().sum(1)) / 2
-    best = (misfit + EVIDENCE * (ratios > 0)).nan_to_num(torch.inf).argmin(1)
-    return floored.gather(1, best[:, None]) * profiles[best]
+    misfit = (rank * (level / floored + floored.log()) + profiles.log().sum(2)) / 2
+    best = (misfit + EVIDENCE * (ratios > 0)).nan_to_num(torch.inf).argmin(1, keepdim=True)
+    return floored.gather(1, best) * (1 + ratios[best] * noise_shape)
+
+
+def variance_beside_noise(squares: Tensor, noise: Tensor, measured: Tensor) -> Tensor:
+    """[images, 1]: the most likely v, where each coordinate's variance is v plus its known `noise`."""
+    level = squares.sum(1, keepdim=True) / measured.sum(1, keepdim=True) + 1e-12
+    for _ in range(4):
+        weight = measured * (level / (level + noise)).square()
+        found = (weight * (squares - noise)).sum(1, keepdim=True) / weight.sum(1, keepdim=True).clamp(min=1e-30)
+        level = torch.maximum(found, 0.1 * level)
+    return level

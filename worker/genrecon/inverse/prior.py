@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from genrecon.inverse import deviation
 from genrecon.inverse.spectrum import coarse_features
 from genrecon.priors.folded import PullBack
 from genrecon.priors.folder import Model
@@ -36,7 +37,8 @@ class Prior:
             if dtype == torch.float32
             else Pulsing(differentiable(model.generator, device, dtype), self)
         )
-        self.statistics = {name: tensor.to(device) for name, tensor in model.statistics.items()}
+        statistics = model.statistics or deviation.generic(self.manifest.shape, self.manifest.model_error)
+        self.statistics = {name: tensor.to(device) for name, tensor in statistics.items()}
         self.features = coarse_features(self.manifest.shape).to(device)
         self.denoiser = copy.deepcopy(model.denoiser)
         if self.denoiser is not None:

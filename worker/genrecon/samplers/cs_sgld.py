@@ -26,6 +26,8 @@ class State(NamedTuple):
 class CsSgld(Sampler[State]):
     """Option `max_step`: the paper's r. NaN takes sqrt(10ηd/β); without it no step is too long."""
 
+    options = ("max_step",)
+
     def init(self, energy: Energy, point: Point, controls: Controls, noise: Tensor) -> State:
         found = curvature.probe(energy, point, noise)
         return State(point, _step_size(found, controls), found)

@@ -1,0 +1,91 @@
+"""The residual step: the mean of x = G(z) + r given the measurements, for a Gaussian deviation r.
+
+With S the covariance of r, the answer is  mean + S Bᵀ (B S Bᵀ + noise)⁻¹ (t − B mean).  Conjugate gradients
+apply the inverse, so no matrix is formed and images with different operators share a batch. Simulated
+problems are solved beside the real one. Their errors give the uncertainty, and they show what the real
+solution should look like, from which the size of r and an unknown noise are found (restricted maximum
+likelihood by fixed-point iteration).
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from genrecon.inverse import deviation
+from genrecon.inverse.evidence import Evidence, Refined
+from genrecon.inverse.prior import Prior
+from genrecon.inverse.spectrum import transform
+
+SIMULATIONS = 12
+ROUNDS = 6
+ITERATIONS = 8
+# How firmly the size of r is held to the model's: a share of the measurements, counted as already seen.
+BELIEF = 0.15
+
+
+def residual_step(prior: Prior, evidence: Evidence) -> Refined:
+    shape, count = prior.manifest.shape, len(evidence.mean)
+    projection, measured = evidence.projection(1 + SIMULATIONS), evidence.measured[:, None]
+    expected = deviation.variance(prior.statistics, evidence.mean, shape) + evidence.spread
+    amplitude, spectrum = expected.sqrt()[:, None], prior.statistics["spectrum"]
+
+    def rowwise(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+        return function(rows.flatten(0, 1)).unflatten(0, (count, -1))
+
+    def covariance(images: Tensor) -> Tensor:
+        colour = lambda flat: transform(transform(flat, shape) * spectrum, shape, inverse=True)  # noqa: E731
+        return amplitude * rowwise(colour, amplitude * images)
+
+    def gram(weights: Tensor) -> Tensor:
+        return rowwise(projection.project, covariance(rowwise(projection.lift, weights)))
+
+    white = evidence.normals(0, 1 + SIMULATIONS, evidence.mean.shape[1])
+    drawn = amplitude * rowwise(lambda flat: transform(flat * spectrum.sqrt(), shape, inverse=True), white)
+    seen = rowwise(projection.project, drawn)
+    diagonal = seen.square().mean(1, keepdim=True)
+    # A rank never exceeds n, and drawing n numbers keeps the stream independent of the batch's width.
+    jitter = evidence.normals(1, 1 + SIMULATIONS, evidence.mean.shape[1])[:, :, : measured.shape[2]]
+    noise_shape, real = evidence.noise_shape[:, None], evidence.residual()[:, None]
+
+    unknown, rank = evidence.noise.isnan()[:, None], measured.sum(2, keepdim=True)
+    guess = 0.3 * (real.square() / noise_shape.clamp(min=1)).sum(2, keepdim=True) / rank
+    noise = torch.where(unknown, guess, evidence.noise[:, None])
+    size, belief = torch.ones_like(noise), 4 + BELIEF * rank * unknown
+    weights = torch.zeros_like(seen)
+    for round_ in range(ROUNDS + 1):
+        ridge = noise * noise_shape / size + 1e-6 * diagonal
+        given = torch.cat([real / size.sqrt(), (seen + ridge.sqrt() * jitter)[:, 1:]], 1)
+        iterations = ITERATIONS if round_ < ROUNDS else 2 * ITERATIONS
+        weights, left = _conjugate_gradients(gram, ridge, measured / (diagonal + ridge + 1e-30), given, weights, iterations)
+        if round_ < ROUNDS:
+            by_noise = (ridge * weights.square()).sum(2, keepdim=True)
+            by_signal = ((given - left) * weights).sum(2, keepdim=True) - by_noise
+            ratio = by_noise[:, :1] / by_noise[:, 1:].mean(1, keepdim=True).clamp(min=1e-30)
+            noise = torch.where(unknown, noise * ratio.clamp(0.1, 10), noise)
+            size = (size * by_signal[:, :1] + belief) / (by_signal[:, 1:].mean(1, keepdim=True) + belief)
+
+    # What the iteration left unexplained is added directly, so exact measurements are met exactly.
+    rest = left * diagonal / (diagonal + ridge + 1e-30)
+    found = covariance(rowwise(projection.lift, weights)) + rowwise(projection.lift, rest)
+    errors = (found - drawn)[:, 1:].square().mean(1)
+    # The chains have already absorbed part of the residual, so a small one is no sign of a small error.
+    variance = errors * size[:, 0].clamp(min=1)
+    return Refined(evidence.mean + size[:, 0].sqrt() * found[:, 0], variance, noise[:, 0])
+
+
+def _conjugate_gradients(
+    gram: Callable[[Tensor], Tensor], ridge: Tensor, inverse_diagonal: Tensor, given: Tensor, start: Tensor, count: int
+) -> tuple[Tensor, Tensor]:
+    """Improves `start` towards (gram + ridge)⁻¹ given. Also returns what is left of `given`."""
+    solution, left = start, given - gram(start) - ridge * start
+    direction = inverse_diagonal * left
+    length = (left * direction).sum(2, keepdim=True)
+    for _ in range(count):
+        applied = gram(direction) + ridge * direction
+        step = length / (direction * applied).sum(2, keepdim=True).clamp(min=1e-30)
+        solution, left = solution + step * direction, left - step * applied
+        scaled = inverse_diagonal * left
+        previous, length = length, (left * scaled).sum(2, keepdim=True)
+        direction = scaled + length / previous.clamp(min=1e-30) * direction
+    return solution, left

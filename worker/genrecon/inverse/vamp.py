@@ -1,0 +1,65 @@
+"""Vector approximate message passing with the model's denoiser (Rangan, Schniter and Fletcher, 2019).
+
+Two experts take turns, each handing on only what it added: the measurements, and the denoiser. If A is
+like a random matrix, what the denoiser receives is the true image plus white noise of a known level, and
+its divergence there gives its own error. The noise of y need not be known, because that level is measured
+on the residual.
+"""
+
+import torch
+from torch import Tensor
+
+from genrecon.inverse.deviation import blur
+from genrecon.inverse.evidence import Evidence, Refined
+from genrecon.inverse.noise import fitted_variance, variance_beside_noise
+from genrecon.inverse.prior import Prior
+from genrecon.priors.networks import Denoiser
+
+ROUNDS = 25
+# The last rounds are averaged, which removes the jitter of the random probes.
+AVERAGED = 10
+DAMPING = 0.7
+# The probe's length, in noise levels. It has to stand well clear of reduced precision's rounding.
+PROBE = 0.2
+
+
+def vamp(prior: Prior, evidence: Evidence) -> Refined:
+    projection, n, measured = evidence.projection(), evidence.mean.shape[1], evidence.measured
+    unknown, declared = evidence.noise.isnan(), evidence.noise.nan_to_num(0) * evidence.noise_shape
+    rank = measured.sum(1, keepdim=True)
+    guess, error, history = evidence.mean, torch.full_like(rank, torch.inf), []
+    for probe in evidence.normals(2, ROUNDS, n).sign().unbind(1):
+        residual = evidence.target - projection.project(guess)
+        squares = residual.square()
+        own = variance_beside_noise(squares, declared, measured)
+        total = torch.where(unknown, fitted_variance(squares, 1e-10, evidence.noise_shape, measured), own + declared)
+        precision = measured / total.clamp(min=1e-12)
+        information = precision.sum(1, keepdim=True)
+        # Without the noise, the denoiser's word is the only way to tell the guess's error from it.
+        own = torch.where(unknown, torch.minimum(error, rank / information), own)
+        level = (n / information - own).clamp(min=0)
+        noisy = guess + projection.lift(residual * precision) * (n / information)
+
+        sigma = level.sqrt().clamp(Denoiser.MIN_SIGMA, Denoiser.MAX_SIGMA)
+        pair = torch.cat([noisy, noisy + PROBE * sigma * probe])
+        clean, nudged = prior.denoise(pair, sigma.repeat(2, 1)).clamp(-1, 1).chunk(2)
+        response = (nudged - clean) / (PROBE * sigma)
+        divergence = (response * probe).mean(1, keepdim=True).clamp(0.001, 0.9)
+        error = level * divergence / (1 - divergence)
+        guess = guess.lerp((clean - divergence * noisy) / (1 - divergence), DAMPING)
+        history.append((clean, response.square(), level * divergence, rank / information - error))
+    images, responses, errors, noises = (torch.stack(each) for each in zip(*history[-AVERAGED:], strict=True))
+
+    image, mse = images.mean(0), errors.mean(0)
+    # `rank / information` is a harmonic mean over the coordinates, so that of the noise's shape converts it.
+    typical = (measured / evidence.noise_shape.clamp(min=1e-30)).sum(1, keepdim=True) / rank
+    noise = torch.where(unknown, noises.mean(0).clamp(min=0) * typical.clamp(max=2), evidence.noise)
+    trust = measured * (mse + 1e-12) / (mse + 1e-12 + noise * evidence.noise_shape)
+    image = image + projection.lift(trust * (evidence.target - projection.project(image)))
+    return Refined(image, mse * _error_map(prior, responses.mean(0)), noise)
+
+
+def _error_map(prior: Prior, response: Tensor) -> Tensor:
+    """Where the error lies, with a mean of 1: the denoiser is unsure where it follows its input."""
+    spread = response.lerp(blur(response, prior.manifest.shape), 0.5)
+    return 0.98 * spread / spread.mean(1, keepdim=True).clamp(min=1e-20) + 0.02
