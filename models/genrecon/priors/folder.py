@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import ValidationError
 from safetensors.torch import load
 from torch import Tensor, nn
 
 from genrecon.priors.exported import Exported
 from genrecon.priors.networks import Dcgan, Denoiser
 from genrecon.schema.base import InputError
+from genrecon.schema.faults import validated
 from genrecon.schema.manifest import FORMAT, DcganSpec, Manifest
 
 MANIFEST = "manifest.json"
@@ -43,13 +43,9 @@ def read_manifest(folder: Path) -> Manifest:
         remedy = "upgrade genrecon" if newer else "make it with `genrecon models import`"
         raise InputError(f"{folder} has format {version!r} but this genrecon reads {FORMAT}; {remedy}")
     try:
-        return Manifest.model_validate(fields)
-    except ValidationError as error:
-        raise InputError(f"{folder / MANIFEST} is not valid: {faults(error)}") from error
-
-
-def faults(error: ValidationError) -> str:
-    return "; ".join(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        return validated(Manifest, fields)
+    except InputError as error:
+        raise InputError(f"{folder / MANIFEST} is not valid: {error}") from error
 
 
 def load_model(folder: Path) -> Model:

@@ -85,7 +85,9 @@ class Registry:
                     break
             except InputError as error:
                 if not entry.changed():
-                    entry.fail(str(error))
+                    # A lack of memory or a fault of the disk may pass; damage does not.
+                    if not isinstance(error.__cause__, MemoryError | OSError):
+                        entry.fail(str(error))
                     raise
             # Replaced since it was listed, so what was read may be a mixture of two models.
             self.refresh()

@@ -92,8 +92,8 @@ def _read_shape(made: tuple[int, ...], given: Shape | None) -> tuple[Shape, bool
         return (given[0], given[1], given[2]), False
     else:
         raise InputError(
-            f"the generator returns {list(made)} numbers for each latent; give their shape as channels, height"
-            " and width (--shape 1 28 28, or shape=(1, 28, 28) in Python)"
+            f"the generator returns {list(made)} numbers for each latent; give their channels, height and"
+            " width (--shape 1 28 28, or shape=(1, 28, 28) in Python)"
         )
     if given is not None and tuple(given) != shape:
         raise InputError(f"the generator makes images of shape {list(shape)}, not {list(given)}")

@@ -1,6 +1,5 @@
 """Other people's weight files: opened without running their code, and matched to a network strictly."""
 
-import pickle
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from genrecon.schema.base import InputError
+from genrecon.training.repack import MAGIC, repack
 
 State = dict[str, Tensor]
 Network = TypeVar("Network", bound=nn.Module)
@@ -104,15 +104,18 @@ def _open(path: Path) -> object:
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        found = re.search(r"GLOBAL (\S+)", str(error))
-        held = f"holds the Python object {found[1]}, and opening it could run code" if found else "is damaged"
-        raise InputError(
-            f"{path} {held}; where you trust it, save the generator's state_dict() alone and import that"
-        ) from error
+        with path.open("rb") as file:
+            old = file.read(len(MAGIC)) == MAGIC
+        return torch.load(repack(path.read_bytes()) if old else path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch and safetensors raise many kinds for a file that is not theirs
+        if found := re.search(r"GLOBAL (\S+)", str(error)):
+            raise InputError(
+                f"{path} holds the Python object {found[1]}, and opening it could run code; where you trust"
+                " it, save the generator's state_dict() alone and import that"
+            ) from error
+        # torch's own message would advise weights_only=False.
+        reason = str(error) if type(error) is ValueError else type(error).__name__
         raise InputError(
-            f"{path} is not a state dict that torch.save or safetensors wrote ({type(error).__name__});"
+            f"{path} is not a state dict that torch.save or safetensors wrote ({reason});"
             " check that it was copied whole, and that a torch.export archive's name ends in .pt2"
         ) from error

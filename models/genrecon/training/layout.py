@@ -18,10 +18,10 @@ def infer_dcgan(state: State, size: tuple[int, int] | None = None, *, sigmoid: b
     prefix = os.path.commonprefix([re.sub(r"\d+\.\w+$", "", name) for name in state])  # noqa: RUF071
     prefix = prefix[: prefix.rfind(".") + 1]
     state = {name.removeprefix(prefix): value for name, value in state.items()}
-    if strangers := [prefix + name for name in state if not re.fullmatch(r"\d+\.\w+", name)]:
+    if not all(re.fullmatch(r"\d+\.\w+", name) for name in state):
         raise InputError(
-            f"this is not a DCGAN generator alone: it has {listed(strangers)}. If one of"
-            f" {listed(prefix + head for head in heads(state))} is one, name it with --key; else {_OTHERWISE}"
+            f"this is not a DCGAN alone: its parts are {listed(prefix + p for p in heads(state))}."
+            f" If one of them is a DCGAN, name it with --key; else {_OTHERWISE}"
         )
     places = sorted(int(name.split(".")[0]) for name, value in state.items() if value.ndim == 4)
     if len(places) < 2 or places != list(range(0, 3 * len(places), 3)):

@@ -2,10 +2,10 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from genrecon.priors.folder import faults
-from genrecon.schema.base import Contract, InputError
+from genrecon.schema.base import Contract
+from genrecon.schema.faults import validated
 
 Kind = Literal["vae", "dcgan"]
 
@@ -41,10 +41,7 @@ class Settings(Contract):
             chosen |= {"denoiser_width": 32, "denoiser_steps": 30_000, "denoiser_batch": 128}
         if given.get("kind") == "dcgan":
             chosen["latent"] = 100
-        try:
-            return cls.model_validate(chosen | given)
-        except ValidationError as error:
-            raise InputError(faults(error)) from error
+        return validated(cls, chosen | given)
 
     def options(self) -> str:
         """As options of `genrecon train`."""

@@ -2,14 +2,20 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from genrecon.cli.model_options import Description, PixelRange, Replace, Variable, announce, parse_size
 from genrecon.cli.options import ApiKey, ModelsDir, Url
+from genrecon.cli.remote import connect
 from genrecon.schema.places import DEFAULT_MODELS_DIR
+
+if TYPE_CHECKING:
+    from genrecon.schema.job import ModelInfo
+    from genrecon.schema.manifest import Manifest
 
 app = typer.Typer()
 
@@ -29,24 +35,22 @@ def list_models(
             raise typer.BadParameter("models are imported on the worker's machine, never through --url")
         context.default_map = {context.invoked_subcommand: {name: context.params[name] for name in given}}
         return
+    models: Sequence[Manifest | ModelInfo]
     if url is None:
         from genrecon.priors.registry import Registry
 
-        manifests = Registry([models_dir]).manifests()
+        models = Registry([models_dir]).manifests()
     else:
-        from genrecon.client import Client
-
-        with Client(url, api_key=api_key) as client:
-            manifests = client.models()
+        with connect(url, api_key) as client:
+            models = client.models()
     if as_json:
-        typer.echo(json.dumps([manifest.model_dump(mode="json") for manifest in manifests], indent=2))
+        typer.echo(json.dumps([model.model_dump(mode="json") for model in models], indent=2))
         return
-    rows = [("name", "shape", "latent", "model error", "denoiser", "description")]
-    for found in sorted(manifests, key=lambda manifest: manifest.name):
-        shape, denoiser = "x".join(map(str, found.shape)), "yes" if found.denoiser else "no"
+    rows: list[tuple[str, ...]] = [("name", "shape", "latent", "description")]
+    for model in sorted(models, key=lambda model: model.name):
+        cells = (model.name, "x".join(map(str, model.shape)), str(model.latent), model.description)
         # A stranger's description must not steer the terminal.
-        text = "".join(letter if letter.isprintable() else " " for letter in found.description)
-        rows.append((found.name, shape, str(found.latent), f"{found.model_error:.2g}", denoiser, text))
+        rows.append(tuple("".join(c if c.isprintable() else " " for c in cell) for cell in cells))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
@@ -134,12 +138,16 @@ def import_model(
             raise typer.BadParameter(f"a finished model is copied as it is; leave out {unused}")
         announce(copy_model(source, name, models_dir, replace=replace))
         return
-    ask = _ask_range if sys.stdin.isatty() else None
+    ask = _ask_range if _on_terminal() else None
     announce(
         import_file(
             source, name or Path(source).stem, models_dir=models_dir, replace=replace, ask=ask, **options
         )
     )
+
+
+def _on_terminal() -> bool:
+    return sys.stdin.isatty()
 
 
 def _ask_range(seen: str) -> tuple[float, float]:
