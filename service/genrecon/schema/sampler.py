@@ -225,7 +225,8 @@ class Rwmh(AdaptedMass):
     per_chain = ("target_acceptance", "adapt_mass")
 
     name: Literal["rwmh"] = "rwmh"
-    steps: Steps = 2000
+    steps: Steps = 1200
+    chains: Chains = 2
 
 
 class Hmc(Trajectory, AdaptedMass):

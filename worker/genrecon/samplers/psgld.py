@@ -13,6 +13,8 @@ from torch import Tensor
 from genrecon.samplers import frame, langevin
 from genrecon.samplers.core import Controls, Energy, Point, Sampler
 
+SAFETY = 0.75
+
 
 class State(NamedTuple):
     point: Point
@@ -26,9 +28,14 @@ class Psgld(Sampler[State]):
 
     def init(self, energy: Energy, point: Point, controls: Controls, noise: Tensor) -> State:
         found = frame.probe(frame.Unit(), energy, point, controls, noise)
-        return State(point, langevin.step_size(found, controls), found, frame.RmsProp.start(point, controls))
+        return State(
+            point, langevin.step_size(found, SAFETY, controls), found, frame.RmsProp.start(point, controls)
+        )
 
     def step(self, energy: Energy, state: State, controls: Controls, noise: Tensor) -> tuple[State, Tensor]:
         rmsprop = state.rmsprop.update(state.point, controls)
-        end = langevin.step(rmsprop.frame, energy, state.point, state.curvature, controls, noise)
-        return State(end.point, end.step_size, end.curvature, rmsprop), end.moved
+        step_size = langevin.step_size(state.curvature, SAFETY, controls)
+        point, found, moved = langevin.step(
+            rmsprop.frame, energy, state.point, step_size * controls.decay, state.curvature, controls, noise
+        )
+        return State(point, step_size, found, rmsprop), moved

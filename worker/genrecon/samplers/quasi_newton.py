@@ -26,6 +26,8 @@ from genrecon.samplers.core import (
     select,
 )
 
+# Lower than CS-SGLD's: once every direction is as stiff as the stiffest, each has the stiffest's bias.
+SAFETY = 0.5
 # A pair whose s and y are closer to a right angle than this would give H a huge eigenvalue.
 LEAST_COSINE = 0.2
 
@@ -86,14 +88,22 @@ class QuasiNewton(Sampler[State]):
         none = noise.new_zeros(chains, self.memory, dimension)
         lbfgs = Lbfgs(none, none, none, none[:, :, 0], frame.stiffness(plain, controls).rsqrt())
         found = frame.probe(lbfgs, energy, point, controls, noise)
-        return State(point, langevin.step_size(found, controls), found, lbfgs)
+        return State(point, self._step_size(point, found, controls), found, lbfgs)
 
     def step(self, energy: Energy, state: State, controls: Controls, noise: Tensor) -> tuple[State, Tensor]:
         old = state.point
-        end = langevin.step(state.lbfgs, energy, old, state.curvature, controls, noise)
-        move = end.point.position - old.position
-        change = potential_grad(end.point, controls) - potential_grad(old, controls)
+        step_size = self._step_size(old, state.curvature, controls)
+        point, found, moved = langevin.step(
+            state.lbfgs, energy, old, step_size * controls.decay, state.curvature, controls, noise
+        )
+        move = point.position - old.position
+        change = potential_grad(point, controls) - potential_grad(old, controls)
         convex = dot(move, change) > LEAST_COSINE * norm(move) * norm(change)
         learning = convex & (progress(controls) < frame.FROZEN_AT)
         lbfgs = select(learning, state.lbfgs.remember(move, change), state.lbfgs)
-        return State(end.point, end.step_size, end.curvature, lbfgs), end.moved
+        return State(point, step_size, found, lbfgs), moved
+
+    def _step_size(self, point: Point, found: Tensor, controls: Controls) -> Tensor:
+        # Only d of the frame's d + memory directions move the chain, which dilutes the curvature seen in it.
+        dimension = point.position.shape[1]
+        return langevin.step_size(found, SAFETY * (dimension / self.normals(dimension)) ** 0.5, controls)
