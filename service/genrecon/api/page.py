@@ -58,7 +58,7 @@ class Simulation(_WithFile):
     picture: bytes
     """A picture file in base64. It is cut to its centre and resized to the model's shape."""
     sensing: Sensing
-    m: Annotated[int, Field(strict=True, ge=1)] | None = None
+    m: Annotated[int, Field(strict=True, ge=1, lt=2**31)] | None = None
     """May be left out where the operator fixes it."""
     noise_std: NonNegative = 0.0
     noise_seed: Seed32 | None = None

@@ -37,9 +37,8 @@ def sheet(title: str, rows: dict[str, Array], captions: list[str]) -> bytes:
     """A PNG with a labelled row for each stack of images in [0, 1], and a caption under each column."""
     font, cell = ImageFont.load_default(15), 28 * _ZOOM + _GAP
     left, top = 2 * _MARGIN + int(max(map(font.getlength, "\n".join(rows).split("\n")))), 3 * _MARGIN
-    page = Image.new(
-        "RGB", (left + len(captions) * cell + _MARGIN, top + len(rows) * cell + 2 * _MARGIN), "white"
-    )
+    width = left + max(len(captions) * cell, int(font.getlength(title))) + _MARGIN
+    page = Image.new("RGB", (width, top + len(rows) * cell + 2 * _MARGIN), "white")
     pen = ImageDraw.Draw(page)
     pen.text((left, _MARGIN), title, "black", font)
     for row, (label, images) in enumerate(rows.items()):

@@ -64,6 +64,15 @@ def merge(fields: Fields, options: Mapping[str, Any], settings: Sequence[str] | 
             changes[name] = json.loads(text)
         except ValueError:
             changes[name] = text
+    for part, tag in [("sensing", "kind"), ("sampler", "name")]:
+        # The saved fields of one operator or sampler mean nothing to another.
+        saved = fields.get(part)
+        if (
+            isinstance(saved, dict)
+            and changes.get(f"{part}.{tag}") not in (None, saved.get(tag))
+            and tag in saved
+        ):
+            del fields[part]
     for name, value in changes.items():
         *parents, last = name.split(".")
         place = fields

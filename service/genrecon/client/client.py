@@ -33,7 +33,7 @@ from genrecon.schema.faults import validated
 from genrecon.schema.job import Job, ModelInfo, SamplerInfo, StoredMatrix
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
-from genrecon.schema.sensing import Layout
+from genrecon.schema.sensing import Layout, Matrix
 from genrecon.sensing import matrix_id
 
 T = TypeVar("T")
@@ -113,8 +113,11 @@ class Client:
 
     def upload(self, matrix: Array) -> str:
         """The matrix's id. It is sent only if the server does not hold it."""
+        return self._upload(matrix, matrix_id(matrix))
+
+    def _upload(self, matrix: Array, content_hash: str) -> str:
         with suppress(NotFound):
-            return self._ask(_MATRIX, "GET", f"/matrices/{matrix_id(matrix)}").id
+            return self._ask(_MATRIX, "GET", f"/matrices/{content_hash}").id
         headers = {"Content-Type": "application/x-npy"}
         return self._ask(_MATRIX, "POST", "/matrices", content=write_npy(matrix), headers=headers).id
 
@@ -135,8 +138,8 @@ class Client:
         )
         if sensor is not None and sensor.m != (m := request.measurements.shape[1]):
             raise InputError(f"measurements: got {m} values an image, but the sensor takes {sensor.m}")
-        if matrix is not None:
-            self.upload(matrix)
+        if matrix is not None and isinstance(spec, Matrix):
+            self._upload(matrix, spec.id)
         key = idempotency_key or uuid.uuid4().hex
         if not re.fullmatch(r"[!-~]+", key):
             raise InputError("idempotency_key: use visible ASCII characters only")

@@ -38,6 +38,7 @@ class Sensor:
         self.spec, self.upload = describe(sensing, layout)
         self._operator = build(self.spec, (shape[0], shape[1], shape[2]), m, self.upload)
         self.m = len(self._operator.measure(np.zeros(shape)))
+        self._fingerprint = self._operator.fingerprint()
 
     def measure(self, images: ArrayLike, noise_std: float = 0.0, seed: int | None = None) -> Array:
         """y = A x plus Gaussian noise, of one image [C, H, W] (or [H, W] if grey) or of a stack."""
@@ -52,4 +53,4 @@ class Sensor:
         return self.patterns().reshape(self.m, -1)
 
     def fingerprint(self) -> str:
-        return self._operator.fingerprint()
+        return self._fingerprint

@@ -66,7 +66,7 @@ function paint(id, image, colour) {
 const mean = (values) => values.reduce((sum, value) => sum + value) / values.length;
 const natural = (low, high) => (pixel) =>
   (pixel.length === 3 ? pixel : Array(3).fill(mean(pixel))).map((value) => (value - low) / (high - low));
-const heat = (peak) => (pixel) => [0, 1, 2].map((k) => (3 * mean(pixel)) / peak - k);
+const heat = (peak) => (pixel) => [1.9, 1.4, 0.7].map((power) => (mean(pixel) / peak) ** power);
 
 export function showTruth(truth) {
   if (truth) paint("truth", truth, natural(0, 1));
