@@ -20,6 +20,8 @@ M = TypeVar("M", bound=BaseModel)
 # Below this, a thread costs more than the work.
 SMALL = 200_000
 MOST_FIELDS = 1000
+# What a list costs to parse, in numbers.
+VALUES_IN_A_LIST = 30
 DOCUMENTED: list[type[BaseModel]] = []
 
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -77,7 +79,7 @@ def parse(body: bytes, model: type[M], limits: Limits) -> M:
         steps = np.frombuffer(brackets[: limits.max_json_values], np.int8)
         depth = int(steps.cumsum(dtype=np.int32).max())
         limits.require("max_json_depth", depth, "body: the depth of its nesting", "see /docs for its form")
-    values = body.count(b",") + len(brackets)
+    values = body.count(b",") + len(brackets) * VALUES_IN_A_LIST // 2
     limits.require(
         "max_json_values", values, "body: the number of values", 'send arrays as {"npy": "<base64>"}'
     )

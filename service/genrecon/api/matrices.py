@@ -12,18 +12,21 @@ from genrecon.schema.base import InputError
 from genrecon.schema.job import StoredMatrix
 from genrecon.sensing import matrix_id
 
-NPY = "application/x-npy"
+TYPES = ("application/x-npy", "application/octet-stream")
 
 router = APIRouter(tags=["matrices"])
 
 MatrixId = Annotated[str, Path(alias="id", max_length=100)]
-_BODY = {"required": True, "content": {NPY: {"schema": {"type": "string", "format": "binary"}}}}
+_BODY = {
+    "required": True,
+    "content": {kind: {"schema": {"type": "string", "format": "binary"}} for kind in TYPES},
+}
 
 
 @router.post("/matrices", openapi_extra={"requestBody": _BODY})
 async def upload_matrix(http: Request, backend: Backend, owner: Owner) -> StoredMatrix:
     """Store an m × n `.npy` file, for `"sensing": {"kind": "matrix", "id": ...}`."""
-    require_type(http, NPY, "application/octet-stream")
+    require_type(http, *TYPES)
     body = await read_body(http, "max_upload_bytes")
     try:
         array = read_npy(body)

@@ -5,7 +5,19 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from genrecon.cli import api, demo, experiments, jobs, measure, models, reconstruct, serve, soak, train, worker
+from genrecon.cli import (
+    api,
+    demo,
+    experiments,
+    jobs,
+    measure,
+    models,
+    reconstruct,
+    serve,
+    soak,
+    train,
+    worker,
+)
 
 
 class _Commands(TyperGroup):

@@ -46,19 +46,21 @@ def serve(
 
     from genrecon.cli.listener import listen, read_keys
     from genrecon.cli.stack import Stack
-    from genrecon.jobs import logs
+    from genrecon.jobs import ledger, logs
 
     keys = read_keys(api_keys)
-    logs.configure("serve", log_level)
-    signals: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it
-            signal.signal(number, lambda received, frame: signals.append(received))
+    if redis_url:
+        ledger.check_url(redis_url)
     engine = options.flags(device=device, threads=threads, rows=rows, memory=memory)
     models = options.flags(models_dir=models_dir, model_source=model_source)
     times = options.flags(lease=lease, grace=grace, hang_timeout=hang_timeout)
     logging = options.flags(log_level=log_level)
     with listen(host, port, bool(keys) or allow_open) as listener, Stack(redis_url or "") as stack:
+        logs.configure("serve", log_level)
+        signals: list[int] = []
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores it
+                signal.signal(number, lambda received, frame: signals.append(received))
         if not redis_url:
             stack.add_redis(data_dir, redis_memory)
         stack.add_worker([*engine, *models, *times, *logging], patience=grace + 15)

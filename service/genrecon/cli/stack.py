@@ -24,7 +24,7 @@ class Stack(ExitStack):
         self.children: list[Child] = []
         self._output = output
 
-    def _add(self, child: Child) -> Child:
+    def add(self, child: Child) -> Child:
         child.output = self._output
         self.children.append(child.start())
         self.callback(child.stop)
@@ -42,20 +42,20 @@ class Stack(ExitStack):
         self.redis_url = embedded.url_of(path)
         # The server inherits the lock, so the folder stays taken for as long as it writes there.
         command = embedded.command(folder, path, memory, binary)
-        child = self._add(Child("redis", command, fds=[lock.fileno()], patience=60))
+        child = self.add(Child("redis", command, fds=[lock.fileno()], patience=60))
         while child.process.poll() is None and not _listens(path):
             time.sleep(0.01)
         return child
 
     def add_worker(self, arguments: Sequence[str], patience: float = 20) -> Child:
         env = environment(redis_url=self.redis_url)
-        return self._add(Child("worker", [*GENRECON, "worker", *arguments], env, patience=patience))
+        return self.add(Child("worker", [*GENRECON, "worker", *arguments], env, patience=patience))
 
     def add_api(self, listener: socket.socket, arguments: Sequence[str], keys: Sequence[str] = ()) -> Child:
         """The socket stays open here, so clients wait for a restarted API instead of being refused."""
         self.url, fd = url_of(listener), listener.fileno()
         env = environment(redis_url=self.redis_url, api_keys=",".join(keys))
-        return self._add(Child("api", [*GENRECON, "api", f"--fd={fd}", *arguments], env, [fd]))
+        return self.add(Child("api", [*GENRECON, "api", f"--fd={fd}", *arguments], env, [fd]))
 
 
 def _listens(path: Path) -> bool:

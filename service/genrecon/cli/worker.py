@@ -53,9 +53,10 @@ def worker(
         registry = Registry([models_dir, *(model_source or [])])
         return registry, Engine(registry, device, rows, memory)
 
+    runner = Runner(redis_url, lease, grace, hang_timeout)
     logs.configure("worker", log_level)
     try:
-        Runner(redis_url, lease, grace, hang_timeout).run(start)
+        runner.run(start)
     except InputError:
         raise
     except Exception:

@@ -11,6 +11,7 @@ from typing import Any
 import orjson
 from redis import Redis
 from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
 from redis.retry import Retry
 from rq.serializers import JSONSerializer
 from rq.utils import now
@@ -124,5 +125,8 @@ def _finite(value: float | None) -> bool:
 def ready_on_this_host(url: str) -> bool:
     """For a container's health check."""
     script = connect(url).register_script(ledger.SCRIPT)
-    workers = orjson.loads(script(args=ledger.arguments("survey", {})))["workers"].values()
+    try:
+        workers = orjson.loads(script(args=ledger.arguments("survey", {})))["workers"].values()
+    except RedisError:
+        return False
     return any(w["hostname"] == socket.gethostname() and w["state"] in ledger.READY for w in workers)

@@ -22,7 +22,7 @@ def _limit(default: int, meaning: str) -> int:
 class Limits:
     max_body_bytes: int = _limit(32 * MIB, "Bytes in a JSON body.")
     max_json_depth: int = _limit(16, "Nesting of a JSON body.")
-    max_json_values: int = _limit(2_000_000, "Values in a JSON body; a base64 array counts as one.")
+    max_json_values: int = _limit(2_000_000, "Values in a JSON body; a list counts 30 more, base64 one.")
     max_images: int = _limit(10_000, "Images in a job.")
     max_measurements: int = _limit(65_536, "Measurements of an image.")
     max_matrix_entries: int = _limit(100_000_000, "m × n of an operator that is held as a matrix.")

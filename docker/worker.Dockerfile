@@ -1,0 +1,21 @@
+# A worker. PyPI's torch brings the CUDA libraries; the host supplies only the driver.
+FROM python:3.12-slim
+ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
+WORKDIR /src
+
+# Triton compiles a small launcher on first use.
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
+# A layer of its own, so that a change to the source does not fetch gigabytes again.
+ARG TORCH_INDEX
+RUN pip install ${TORCH_INDEX:+--index-url $TORCH_INDEX} torch torchvision
+COPY pyproject.toml README.md ./
+COPY service service
+COPY worker worker
+COPY models models
+RUN pip install .
+
+RUN useradd --uid 10001 --create-home genrecon
+USER 10001
+WORKDIR /home/genrecon
+HEALTHCHECK --interval=30s --timeout=15s --start-period=120s CMD ["genrecon", "worker", "--check"]
+CMD ["genrecon", "worker"]
