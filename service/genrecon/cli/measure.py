@@ -67,11 +67,7 @@ def measure(
             used.append(path)
     options = {
         "model": model,
-        "sensing.kind": sensing,
-        "sensing.seed": matrix_seed,
-        "sensing.indices": recipe.read_indices(indices),
-        "sensing.factor": factor,
-        "sensing.layout": layout and layout.value,
+        **recipe.operator_fields(sensing, matrix_seed, indices, factor, layout),
         "noise_std": noise_std,
         "pixel_range": pixel_range,
     }
@@ -110,13 +106,15 @@ def _shape(model: str, url: str | None, api_key: str | None, models_dir: Path) -
 
 def _read_images(path: Path, shape: "Shape", pixel_range: tuple[float, float]) -> "Array":
     """[N, C, H, W] in `pixel_range`. Pictures and uint8 are scaled to it; other arrays must be in it."""
+    import numpy as np
+
     from genrecon.schema.base import InputError
     from genrecon.sensing.files import read_array
     from genrecon.sensing.pictures import read_picture
 
     low, high = pixel_range
     if path.suffix.lower() not in _ARRAY_SUFFIXES:
-        return low + (high - low) * read_picture(path, shape)[None].astype(float)
+        return np.asarray(low + (high - low) * read_picture(path, shape)[None].astype(float))
     array = read_array(path, usual=("images", "x"))
     forms = [shape, shape[1:]] if shape[0] == 1 else [shape]
     if array.shape not in forms and array.shape[1:] not in forms:

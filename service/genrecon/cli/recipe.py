@@ -42,7 +42,20 @@ def fields_beside(measurements: Path) -> Fields:
     return fields if "sensing" in fields else {}
 
 
-def read_indices(path: Path | None) -> list[int] | None:
+def operator_fields(
+    kind: str | None, seed: int | None, indices: Path | None, factor: int | None, layout: str | None
+) -> Fields:
+    given = {
+        "kind": kind,
+        "seed": seed,
+        "indices": _read_indices(indices),
+        "factor": factor,
+        "layout": layout,
+    }
+    return {f"sensing.{name}": value for name, value in given.items()}
+
+
+def _read_indices(path: Path | None) -> list[int] | None:
     if path is None:
         return None
     values = read_array(path, usual=("indices",)).squeeze()

@@ -63,11 +63,7 @@ def reconstruct(
     output.check_results(out, [measurements, matrix, indices, like])
     options = {
         "model": model,
-        "sensing.kind": sensing,
-        "sensing.seed": matrix_seed,
-        "sensing.indices": recipe.read_indices(indices),
-        "sensing.factor": factor,
-        "sensing.layout": layout and layout.value,
+        **recipe.operator_fields(sensing, matrix_seed, indices, factor, layout),
         "noise_std": noise_std,
         "pixel_range": pixel_range,
         "sampler.name": sampler,
@@ -82,9 +78,7 @@ def reconstruct(
     def prepare(shape: "Shape") -> tuple["Request", "Array | None"]:
         plan, entries = recipe.complete(fields, shape, matrix, matrix_variable)
         m = plan.sensing.implied_m(shape) if entries is None else len(entries)
-        return plan.on(
-            read_measurements(measurements, variable, m=m, images_in=images_in and images_in.value)
-        ), entries
+        return plan.on(read_measurements(measurements, variable, m=m, images_in=images_in)), entries
 
     if url:
         result = _on_server(url, api_key, fields["model"], prepare)

@@ -1,24 +1,13 @@
 """The options with which `measure` and `reconstruct` describe a request. Nothing heavy is imported here."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 OPERATOR = "The operator A"
-
-
-class Layout(StrEnum):
-    chw = "chw"
-    hwc = "hwc"
-    column_major = "column-major"
-
-
-class Orientation(StrEnum):
-    rows = "rows"
-    columns = "columns"
-
+Layout = Literal["chw", "hwc", "column-major"]
+Orientation = Literal["rows", "columns"]
 
 Model = Annotated[str | None, typer.Option("--model", help="A name from `genrecon models`.")]
 Kind = Annotated[
@@ -64,6 +53,9 @@ Settings = Annotated[
 Out = Annotated[
     list[Path],
     typer.Option(
-        "--out", "-o", help="A .png, a .npy of the images or a .npz of everything. May be repeated."
+        "--out",
+        "-o",
+        metavar="FILE",
+        help="A .png, a .npy of the images or a .npz of everything. May be repeated.",
     ),
 ]

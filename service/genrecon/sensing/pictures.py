@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from genrecon.schema.arrays import Array
 from genrecon.schema.base import InputError, Shape
@@ -47,7 +47,7 @@ def read_picture(
             return np.stack([_fit(band, shape, full=255) for band in bands])
     except InputError:
         raise
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise InputError(f"{name} is not in a known format; save it as {', '.join(FORMATS)}") from error
     except (OSError, ValueError, SyntaxError, TypeError, EOFError, Image.DecompressionBombError) as error:
         raise InputError(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}") from error
