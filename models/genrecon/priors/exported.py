@@ -36,4 +36,4 @@ class Exported(nn.Module):
         device = fn(torch.empty(0, device=self._device)).device
         if device != self._device:
             self._open(device)
-        return cast(Self, super()._apply(fn, recurse))
+        return cast(Self, super()._apply(fn, recurse))  # type: ignore[no-untyped-call]

@@ -30,6 +30,12 @@ def measure_batch_norm(generator: nn.Module, latent: int, device: torch.device |
     update_bn(probes(512, latent).split(128), generator, device)
 
 
+def check_weights(generator: nn.Module) -> None:
+    for name, value in generator.named_parameters():
+        if not value.isfinite().all():
+            raise InputError(f"{name} holds NaN or infinity; take a checkpoint from before training diverged")
+
+
 def check_batch_norm(generator: nn.Module, latent: int, choice: BatchNorm) -> str | None:
     """Give `generator` valid statistics, in place. Returns a note if they had to be measured."""
     layers = [layer for layer in generator.modules() if isinstance(layer, _BatchNorm)]
@@ -51,8 +57,8 @@ def check_batch_norm(generator: nn.Module, latent: int, choice: BatchNorm) -> st
         reason = "The checkpoint had no valid BatchNorm statistics. " if invalid else ""
         return f"{reason}The BatchNorm statistics were measured on latents drawn from the prior."
     latents, fresh = probes(64, latent), copy.deepcopy(generator)
-    for layer in fresh.modules():
-        layer.training = isinstance(layer, _BatchNorm)
+    for module in fresh.modules():
+        module.training = isinstance(module, _BatchNorm)
     with torch.no_grad():
         expected = fresh(latents)
         gap = (generator(latents) - expected).square().mean().sqrt() / expected.std()

@@ -206,7 +206,9 @@ def _range(array: NDArray[Any], given: tuple[float, float] | None) -> tuple[floa
 def _dataset(name: str, root: Path) -> Any:
     from torchvision import datasets
 
-    known = {key.lower(): value for key, value in vars(datasets).items() if inspect.isclass(value)}
+    known: dict[str, Any] = {
+        key.lower(): value for key, value in vars(datasets).items() if inspect.isclass(value)
+    }
     if name.lower() not in known:
         raise InputError(f"torchvision has no data set {name!r}; try MNIST, FashionMNIST, CIFAR10 or SVHN")
     try:

@@ -16,6 +16,7 @@ from genrecon.priors.registry import Registry
 from genrecon.schema.base import InputError, Shape
 from genrecon.schema.places import DEFAULT_MODELS_DIR, MODELS_DIR_VARIABLE
 from genrecon.training.adapter import Adapter, Latents, first_line
+from genrecon.training.calibrate import calibrate
 from genrecon.training.checkpoints import read_state
 from genrecon.training.checks import (
     Ask,
@@ -23,6 +24,7 @@ from genrecon.training.checks import (
     Range,
     check_batch_norm,
     check_generator,
+    check_weights,
     find_range,
     probes,
 )
@@ -74,6 +76,7 @@ def import_generator(
         raise InputError("give either sample images, or a model error above 0 and at most 4")
 
     adapter = Adapter(_frozen_copy(generator), latent, latents, shape).eval()
+    check_weights(adapter.network)
     notes = [check_batch_norm(adapter, latent, batch_norm)]
     with torch.no_grad():
         outputs = adapter(probes(64, latent))
@@ -106,8 +109,6 @@ def import_generator(
     statistics: dict[str, torch.Tensor] = {}
     measured = "The model error was given by hand." if model_error else ""
     if samples is not None:
-        from genrecon.training.calibrate import calibrate
-
         model_error, statistics = calibrate(stored, latent, samples.float())
         measured = f"The model error was measured on {len(samples)} images."
     elif model_error is None:
@@ -176,7 +177,9 @@ def _open_archive(path: Path) -> tuple[nn.Module, int]:
             f"{path} cannot be opened ({first_line(error)}); export it on the CPU, with this version of torch"
         ) from error
     graph: Any = generator.network.graph
-    inputs = [getattr(node.meta.get("val"), "shape", ()) for node in graph.find_nodes(op="placeholder")]
+    inputs: list[Any] = [
+        getattr(node.meta.get("val"), "shape", ()) for node in graph.find_nodes(op="placeholder")
+    ]
     if len(inputs) != 1 or len(inputs[0]) < 2 or not all(isinstance(side, int) for side in inputs[0][1:]):
         raise InputError(f"{path} must take one tensor of latents, [batch, d] or [batch, d, 1, 1]")
     if isinstance(inputs[0][0], int):

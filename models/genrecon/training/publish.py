@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import TypeAdapter, ValidationError
@@ -121,7 +122,7 @@ def copy_model(source: str | Path, name: str | None, models_dir: Path, *, replac
         files[new] = (folder / old).read_bytes()
         return new
 
-    fields = manifest.model_dump() | {"name": target.name}
+    fields: dict[str, Any] = manifest.model_dump() | {"name": target.name}
     for part in ("generator", "denoiser"):
         if fields[part] is not None:
             fields[part]["file"] = take(fields[part]["file"], part)

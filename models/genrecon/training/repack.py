@@ -39,12 +39,12 @@ def repack(content: bytes) -> io.BytesIO:
     with zipfile.ZipFile(packed, "w") as archive:
         archive.writestr("archive/data.pkl", b"".join(pieces))
         archive.writestr("archive/version", "3\n")
-        for key in keys:
+        for name in keys:
             file.seek(8, io.SEEK_CUR)  # the length again
-            storage = file.read(sizes[key])
-            if len(storage) != sizes[key]:
+            storage = file.read(sizes[name])
+            if len(storage) != sizes[name]:
                 raise ValueError("it is cut short")
-            archive.writestr(f"archive/data/{key}", storage)
+            archive.writestr(f"archive/data/{name}", storage)
     packed.seek(0)
     return packed
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from genrecon.schema.base import InputError
+from genrecon.training.calibrate import calibrate
 from genrecon.training.loop import OnProgress, fit
 from genrecon.training.publish import Added, Target, publish
 from genrecon.training.settings import Settings
@@ -62,7 +63,6 @@ def train(
             denoiser = denoising.denoiser
         generator = generating.result().cpu().eval().requires_grad_(False)
         on_progress("model error", 0, 1, None)
-        from genrecon.training.calibrate import calibrate
 
         model_error, statistics = calibrate(generator, settings.latent, held_out)
         on_progress("model error", 1, 1, None)

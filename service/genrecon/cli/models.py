@@ -30,10 +30,9 @@ def list_models(
 ) -> None:
     """List the models on this machine, or those of the server at --url; or import one."""
     if context.invoked_subcommand is not None:
-        given = {name for name in context.params if context.get_parameter_source(name).name == "COMMANDLINE"}  # type: ignore[union-attr]
-        if context.invoked_subcommand == "import" and given & {"url", "api_key"}:
-            raise typer.BadParameter("models are imported on the worker's machine, never through --url")
-        context.default_map = {context.invoked_subcommand: {name: context.params[name] for name in given}}
+        sources = map(context.get_parameter_source, context.params)
+        if any(source is not None and source.name == "COMMANDLINE" for source in sources):
+            raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
         return
     models: Sequence[Manifest | ModelInfo]
     if url is None:
@@ -47,12 +46,12 @@ def list_models(
         typer.echo(json.dumps([model.model_dump(mode="json") for model in models], indent=2))
         return
     rows: list[tuple[str, ...]] = [("name", "shape", "latent", "description")]
-    for model in sorted(models, key=lambda model: model.name):
+    for model in models:
         cells = (model.name, "x".join(map(str, model.shape)), str(model.latent), model.description)
         # A stranger's description must not steer the terminal.
         rows.append(tuple("".join(c if c.isprintable() else " " for c in cell) for cell in cells))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
+    for row in [rows[0], *sorted(rows[1:])]:
         typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 

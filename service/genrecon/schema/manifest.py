@@ -77,7 +77,7 @@ class Manifest(Contract):
     @property
     def files(self) -> tuple[str, ...]:
         """The files that the model is loaded from, relative to its folder."""
-        names = (self.generator.file, self.denoiser and self.denoiser.file, self.statistics)
+        names = (self.generator.file, self.denoiser.file if self.denoiser else None, self.statistics)
         return tuple(name for name in names if name is not None)
 
     @property
