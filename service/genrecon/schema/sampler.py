@@ -22,7 +22,7 @@ class Anneal(Contract):
     """How the energy's weight rises to its final value."""
 
     schedule: Literal["constant", "geometric", "polynomial"] = "geometric"
-    start: Annotated[float, Field(strict=True, ge=1e-12, le=1)] = 0.01
+    start: Annotated[float, Field(strict=True, ge=1e-12, le=1)] = 0.1
     """The first step's weight, as a share of the final one."""
     steps: Count | None = None
     """How many steps the rise takes; most of the burn-in if left out."""
@@ -188,6 +188,7 @@ class CsSgld(BoundedStep, StochasticGradientSpec):
     """Langevin dynamics in the latent space (Nguyen, Jagatap and Hegde, Algorithm 1)."""
 
     name: Literal["cs-sgld"] = "cs-sgld"
+    steps: Steps = 200
 
 
 class Gd(OptimiserSpec):
