@@ -14,7 +14,7 @@ from genrecon.engine.graphs import Graphs
 from genrecon.engine.job import Job, Wave
 from genrecon.inverse.basis import Grouped, Segments
 from genrecon.inverse.energy import Data, Misfit
-from genrecon.inverse.noise import SLACK, fitted_variance
+from genrecon.inverse.noise import fitted_variance
 from genrecon.samplers.catalogue import SAMPLERS
 from genrecon.samplers.core import Sampler, T, each, select
 from genrecon.samplers.plan import schedule
@@ -152,7 +152,7 @@ class Batch:
             residual = basis.project(point.extra[0][place]) - setup.data.target[place, : basis.rank]
             squares = residual.square().nan_to_num(torch.inf).view(wave.part.count, wave.each, -1)
             best = squares[torch.arange(len(squares)), squares.sum(2).argmin(1)]
-            least = SLACK * self.prior.manifest.model_error
+            least = self.prior.manifest.model_error
             fitted = 0.5 / fitted_variance(best, least, observed.noise_shape.expand_as(best), torch.ones_like(best))
             weight[place, : basis.rank] = fitted.repeat_interleave(wave.each, 0)
             changed[place] = True

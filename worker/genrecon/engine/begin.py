@@ -7,7 +7,6 @@ from genrecon.engine.chunk import Setup
 from genrecon.engine.job import Wave
 from genrecon.inverse import starts
 from genrecon.inverse.energy import Data, Misfit
-from genrecon.inverse.noise import SLACK
 from genrecon.samplers import curvature
 from genrecon.samplers.plan import make_plan
 from genrecon.schema.sampler import StochasticGradientSpec
@@ -57,7 +56,7 @@ def _data(wave: Wave) -> Data:
     if wave.job.request.sampler.beta is not None:
         return Data(target, (loss_weight.double() * observed.unit**2).float(), loss_weight)
     noise = 0.0 if observed.noise is None else observed.noise[images]
-    variance = SLACK * wave.job.prior.manifest.model_error + noise * observed.noise_shape
+    variance = wave.job.prior.manifest.model_error + noise * observed.noise_shape
     return Data(target, (0.5 / variance).expand_as(target), loss_weight)
 
 

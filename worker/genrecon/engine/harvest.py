@@ -82,9 +82,10 @@ def harvest(part: Part, optimiser: bool) -> tuple[Chains, Evidence]:
         noise=torch.full_like(target[:, :1], torch.nan)
         if observed.noise is None
         else observed.noise[part.images],
+        blank=observed.blank.expand_as(target),
         mean=mean,
         spread=spread,
-        energy=_pooled(wanted[:, : spec.chains].square().sum(2, keepdim=True) / 2, used),
+        zero=torch.full_like(target[:, :1], observed.pixel_range.zero),
     )
     acceptance = accepted / (spec.steps - spec.warm_up)
     return Chains(status, latents, losses, features, acceptance, step_size, decoded.cpu().numpy()), evidence

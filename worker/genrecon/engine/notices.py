@@ -31,7 +31,7 @@ def _checks(
     request: Request, diagnostics: Sequence[Diagnostics], chains: Chains
 ) -> Iterator[tuple[str, Sequence[bool], str]]:
     spec = request.sampler
-    noise = "" if request.noise_std is None else " noise_std (it may be too small),"
+    noise = " noise_std (declare it if the noise is strong)," if request.noise_std is None else " noise_std,"
     tuning = (
         ""
         if spec.beta is None and spec.step_size is None

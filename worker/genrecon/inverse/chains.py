@@ -36,7 +36,7 @@ def judge(course: Course, rank: int, reach: float, tuned: bool) -> Array:
     with np.errstate(all="ignore"):
         level = course.energy.mean(2, dtype=np.float64)
         size = np.sqrt(np.square(course.latents[:, :, -1], dtype=np.float64).mean(2))
-        lost = (size > FAR) & (level > course.start_energy.max(1, keepdims=True))
+        lost = (size > FAR) & (level > course.start_energy.max(1, keepdims=True) + rank)
         thrown = (size > FAR * reach) & (level > 0.5 * course.start_energy) & (not tuned)
         diverged = lost | thrown | ~np.isfinite(level) | ~(size < 1e6)
         best = np.where(diverged, np.inf, level).min(1, keepdims=True)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from genrecon.inverse import deviation
 from genrecon.inverse.evidence import Evidence, Refined
+from genrecon.inverse.fit import fits
 from genrecon.inverse.noise import variance_beside_noise
 from genrecon.inverse.prior import Prior
 from genrecon.inverse.residual import residual_step
@@ -29,7 +30,7 @@ def method(prior: Prior, refine: bool, incoherent: bool) -> Refinement:
 
 def estimate(prior: Prior, evidence: Evidence, how: Refinement) -> Estimate:
     image, variance, noise = {"none": unrefined, "residual": residual_step, "vamp": vamp}[how](prior, evidence)
-    return Estimate(image, variance, noise, torch.ones_like(noise) > 0)
+    return Estimate(image, variance, noise, fits(evidence, prior.manifest.model_error))
 
 
 def unrefined(prior: Prior, evidence: Evidence) -> Refined:

@@ -19,10 +19,11 @@ class Evidence:
     target: Tensor  # [images, width]
     measured: Tensor  # [images, width]: 1 within the rank
     noise_shape: Tensor  # [images, width]
+    blank: Tensor  # [images, width]: the target that y = 0 gives
     noise: Tensor  # [images, 1]; NaN where it is not known
     mean: Tensor  # [images, n]: the chains' estimate
     spread: Tensor  # [images, n]: their variance around it
-    energy: Tensor  # [images, 1]: the mean of ‖z‖²/2 over their last states
+    zero: Tensor  # [images, 1]: the user's pixel value 0, in the model's units
 
     def __getitem__(self, images: slice) -> "Evidence":
         return Evidence(*(value[images] for value in vars(self).values()))
@@ -58,8 +59,9 @@ def joined(parts: Sequence[Evidence]) -> Evidence:
         torch.cat([widen(part.target, width) for part in parts]),
         torch.cat([widen(part.measured, width) for part in parts]),
         torch.cat([widen(part.noise_shape, width) for part in parts]),
+        torch.cat([widen(part.blank, width) for part in parts]),
         torch.cat([part.noise for part in parts]),
         torch.cat([part.mean for part in parts]),
         torch.cat([part.spread for part in parts]),
-        torch.cat([part.energy for part in parts]),
+        torch.cat([part.zero for part in parts]),
     )

@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-# Real images lie further from a chain's image than from their nearest generated one.
-SLACK = 1.5
 # The log likelihood by which noise must beat a larger model error before it is believed.
 EVIDENCE = 4.0
 

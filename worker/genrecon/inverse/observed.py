@@ -24,6 +24,11 @@ class PixelRange:
     def centre(self) -> float:
         return (self.high + self.low) / 2
 
+    @property
+    def zero(self) -> float:
+        """u where x is 0."""
+        return -self.centre / self.half
+
     def pixels(self, images: Array) -> Array:
         return (self.centre + self.half * images).clip(self.low, self.high)
 
@@ -39,6 +44,7 @@ class Observed:
     unit: float  # the length in y's units of a unit step of a coordinate whose noise_shape is 1
     outside: Array  # [images]: the part of F that no image can remove
     noise: Tensor | None  # [images, 1]; None where it has to be estimated
+    blank: Tensor  # [rank], on the device: the target that y = 0 gives
     noise_gain: float  # from the noise of one reading to that of A x
 
     def noise_std(self, noise: Array) -> Array:
@@ -59,7 +65,7 @@ def observe(
 ) -> Observed:
     y, gain = operator.fold(readings)
     coordinates, outside = operator.solve(torch.tensor(y))
-    target = (coordinates - pixel_range.centre * operator.white) / pixel_range.half
+    target = coordinates / pixel_range.half + pixel_range.zero * operator.white
     typical = operator.singular.median()
     unit, surplus = float(typical) * pixel_range.half, y.shape[1] - operator.basis.rank
     noise = None
@@ -76,5 +82,6 @@ def observe(
         unit,
         outside.numpy(),
         None if noise is None else noise.clamp(max=1e12)[:, None].to(device, torch.float32),
+        (pixel_range.zero * operator.white).to(device, torch.float32),
         gain,
     )

@@ -9,6 +9,9 @@ from genrecon.inverse.basis import Basis
 from genrecon.inverse.energy import Data
 from genrecon.inverse.prior import Prior
 
+# How far, in the prior's standard deviations, a screened start is moved, so that seeds differ from step one.
+JITTER = 0.1
+
 
 def gaussian_in_ball(normal: Tensor, scale: Tensor | float, radius: float | None) -> Tensor:
     """Turns standard normal rows into draws of N(0, scale² I) truncated to the ball."""
@@ -39,6 +42,3 @@ def screened(prior: Prior, basis: Basis, data: Data, chains: slice, normal: Tens
     places = torch.arange(chains.start, chains.stop, device=normal.device) % len(latents)
     best = energy.topk(min(chains.stop, len(latents)), largest=False).indices[:, places]
     return (1 - JITTER**2) ** 0.5 * latents[best.flatten()] + JITTER * normal
-
-
-JITTER = 0.1

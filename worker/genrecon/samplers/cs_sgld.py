@@ -8,13 +8,17 @@ The chain stays at z if z' leaves the ball or lies further than r from z. It is 
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from genrecon.samplers import curvature
 from genrecon.samplers.core import Controls, Energy, Point, Sampler, given_or, norm, potential_grad, select
 
-# The tuned step size, over the inverse of the curvature.
-SAFETY = 0.75
+# The tuned step size, over the inverse of the curvature. While it adapts, it settles at the edge of
+# stability, where progress is quickest; so it steps back from there when it freezes.
+TUNING, FROZEN = 1.0, 0.75
+# While tuning, the drift moves a coordinate by at most this much, in the root mean square.
+TRUST = 0.5
 
 
 class State(NamedTuple):
@@ -29,7 +33,7 @@ class CsSgld(Sampler[State]):
     options = ("max_step",)
 
     def init(self, energy: Energy, point: Point, controls: Controls, noise: Tensor) -> State:
-        found = curvature.probe(energy, point, noise)
+        found = _trusted(curvature.probe(energy, point, noise), point)
         return State(point, _step_size(found, controls), found)
 
     def step(self, energy: Energy, state: State, controls: Controls, noise: Tensor) -> tuple[State, Tensor]:
@@ -45,9 +49,15 @@ class CsSgld(Sampler[State]):
             rejected |= norm(move) > given_or(
                 controls.options["max_step"], (5 * variance * move.shape[1]).sqrt()
             )
-        found = curvature.track(state.curvature, old, new, controls)
-        return State(select(rejected, old, new), step_size, found), ~rejected
+        point, found = select(rejected, old, new), curvature.track(state.curvature, old, new, controls)
+        return State(point, step_size, torch.where(controls.tuning, _trusted(found, point), found)), ~rejected
+
+
+def _trusted(found: Tensor, point: Point) -> Tensor:
+    """A secant taken on a plateau says nothing of the cliff beside it."""
+    return torch.maximum(found, norm(point.grad) / (TRUST * point.grad.shape[1] ** 0.5))
 
 
 def _step_size(found: Tensor, controls: Controls) -> Tensor:
-    return given_or(controls.step_size, SAFETY / curvature.stiffness(found, controls))
+    safety = torch.where(controls.tuning, TUNING, FROZEN)
+    return given_or(controls.step_size, safety / curvature.stiffness(found, controls))
