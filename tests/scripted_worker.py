@@ -14,7 +14,7 @@ from genrecon.jobs import logs
 from genrecon.runner.loop import Runner
 from genrecon.schema.manifest import Manifest
 
-KILLS_THE_WORKER, HANGS_AT_FIRST, FATAL_AT_FIRST = 9001, 9002, 9003
+KILLS_THE_WORKER, HANGS_AT_FIRST, FATAL_AT_FIRST, FILLS_THE_MEMORY = range(9001, 9005)
 
 
 def manifest(name="toy"):
@@ -62,7 +62,7 @@ class ScriptedEngine:
         }
 
     def has_memory(self):
-        return True
+        return all(request.seed != FILLS_THE_MEMORY for request, _ in self.jobs.values())
 
     def warm(self, name):
         pass

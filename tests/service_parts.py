@@ -61,7 +61,7 @@ class Rig:
         return self.http.get(f"/jobs/{job_id}").json()
 
     def running(self, job_id):
-        return until(lambda: (job := self.job(job_id))["progress"] > 0 and job)
+        return until(lambda: (job := self.job(job_id))["loss"] and job)
 
     def ended(self, job_id):
         return self.http.get(f"/jobs/{job_id}", headers=WAIT).json()

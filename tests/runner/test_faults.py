@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.scripted_worker import FATAL_AT_FIRST, HANGS_AT_FIRST, KILLS_THE_WORKER
+from tests.scripted_worker import FATAL_AT_FIRST, FILLS_THE_MEMORY, HANGS_AT_FIRST, KILLS_THE_WORKER
 from tests.service_parts import FOREVER, NPZ, body, refused, rig, until
 
 
@@ -102,6 +102,17 @@ def test_long_jobs_hold_up_no_short_job_nor_another_model_and_cancelling_frees_t
     assert parts.job(long[8])["status"] == "queued"
     assert parts.http.delete(f"/jobs/{long[0]}").json()["status"] == "canceled"
     parts.running(long[8])
+
+
+def test_jobs_claimed_together_enter_only_as_memory_allows(parts):
+    parts.worker().stop()
+    first, second = (parts.submit(FOREVER, seed=FILLS_THE_MEMORY) for _ in range(2))
+    parts.worker()
+    parts.running(first)
+    assert parts.ended(parts.submit(300))["status"] == "succeeded"
+    assert parts.job(second)["loss"] is None
+    parts.http.delete(f"/jobs/{first}")
+    parts.running(second)
 
 
 def test_two_workers_share_the_load(parts):

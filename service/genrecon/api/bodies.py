@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,13 +25,15 @@ MOST_FIELDS = 1000
 VALUES_IN_A_LIST = 30
 DOCUMENTED: list[type[BaseModel]] = []
 
+# Few, because each piece of work can take several times its size in memory.
+_THREADS = ThreadPoolExecutor(2, "compute")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
 async def compute(size: int, work: Callable[[], T]) -> T:
     """Run work on `size` bytes without holding up other requests."""
-    return work() if size < SMALL else await asyncio.to_thread(work)
+    return work() if size < SMALL else await asyncio.wrap_future(_THREADS.submit(work))
 
 
 def require_type(request: Request, *accepted: str) -> None:

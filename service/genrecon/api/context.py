@@ -7,11 +7,11 @@ from collections import Counter
 from typing import Annotated
 
 from fastapi import Depends, Header, Request
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPBearer
 from redis.exceptions import RedisError
 
 from genrecon.api.access import Keys
-from genrecon.api.problems import Trouble
+from genrecon.api.problems import DISK_FULL, Trouble
 from genrecon.jobs.store import JobStore, Survey
 from genrecon.schema.base import InputError
 from genrecon.schema.limits import Limits
@@ -47,8 +47,11 @@ class Service:
 
     async def keep_house(self) -> None:
         """Requeue the jobs of lost workers, even when no other worker is there to do it."""
-        reachable = None
+        reachable, was_full = None, False
         while True:
+            if (full := self.jobs.disk_full()) and not was_full:
+                log.warning(DISK_FULL.format(self.limits.min_free_disk))
+            was_full = full
             try:
                 for job_id in await self.jobs.sweep():
                     log.warning("lease lapsed", extra={"job": job_id})
@@ -77,11 +80,10 @@ async def _backend(request: Request) -> Service:
     return service_of(request)
 
 
-async def _owner(
-    request: Request,
-    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
-) -> str:
-    return service_of(request).keys.owner(bearer.credentials if bearer else None)
+class _Bearer(HTTPBearer):
+    async def __call__(self, request: Request) -> str:  # type: ignore[override]
+        bearer = await super().__call__(request)
+        return service_of(request).keys.owner(bearer.credentials if bearer else None)
 
 
 async def _wait(
@@ -95,5 +97,5 @@ async def _wait(
 
 
 Backend = Annotated[Service, Depends(_backend)]
-Owner = Annotated[str, Depends(_owner)]
+Owner = Annotated[str, Depends(_Bearer(scheme_name="ApiKey", auto_error=False))]
 Wait = Annotated[float, Depends(_wait)]

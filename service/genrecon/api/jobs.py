@@ -50,7 +50,7 @@ async def reconstruct(
     if wait:
         # The job is accepted whatever happens now, and the client must learn its id.
         with suppress(RedisError, Refused):
-            job = await backend.jobs.wait(owner, job.id, wait)
+            job = await backend.jobs.get(owner, job.id, wait)
         response.status_code = 200 if job.ended else 202
     return job
 
@@ -65,7 +65,7 @@ async def list_jobs(
 
 @router.get("/jobs/{id}")
 async def get_job(job_id: JobId, backend: Backend, owner: Owner, wait: Wait) -> Job:
-    return await backend.jobs.wait(owner, job_id, wait)
+    return await backend.jobs.get(owner, job_id, wait)
 
 
 @router.delete("/jobs/{id}", response_model=Job, responses={204: {"description": "The job was deleted."}})

@@ -42,10 +42,7 @@ class ChainsBody(Report):
 
 
 async def _stored(job_id: JobId, backend: Backend, owner: Owner, wait: Wait) -> bytes:
-    job, stored = await backend.jobs.result(owner, job_id)
-    if wait and not job.ended:
-        await backend.jobs.wait(owner, job_id, wait)
-        job, stored = await backend.jobs.result(owner, job_id)
+    job, stored = await backend.jobs.result(owner, job_id, wait)
     if stored:
         return stored
     if job.ended:

@@ -34,6 +34,7 @@ class Child:
     env: Mapping[str, str] | None = None
     fds: Sequence[int] = ()
     output: IO[bytes] | None = None
+    umask: int = -1
     patience: float = 15
     """Seconds between SIGTERM and SIGKILL."""
     process: subprocess.Popen[bytes] = field(init=False)
@@ -51,6 +52,7 @@ class Child:
             stderr=self.output,
             pass_fds=self.fds,
             start_new_session=True,
+            umask=self.umask,
             preexec_fn=_dies_with_parent(),
         )
         self._started, self._restart_at = time.monotonic(), None

@@ -42,7 +42,7 @@ Rows = Annotated[int | None, option("rows", "Chains in a batch; chosen for the d
 Memory = Annotated[int | None, option("memory", "Bytes that running jobs may take on the device.", min=1)]
 Lease = Annotated[float, option("lease", "Seconds after which a silent worker's jobs move on.", min=1)]
 Grace = Annotated[float, option("grace", "Seconds to finish jobs on SIGTERM; the rest go back.", min=0)]
-HangTimeout = Annotated[float, option("hang-timeout", "Seconds of no progress that end a worker.", min=1)]
+HangTimeout = Annotated[float, option("hang-timeout", "Seconds after which a stalled worker exits.", min=1)]
 
 
 def with_limits(command: Callable[..., None]) -> Callable[..., None]:

@@ -68,7 +68,7 @@ class _Clients:
             "model": "mnist-vae",
             "measurements": rng.normal(size=16).tolist(),
             "sensing": {"kind": "gaussian", "seed": int(rng.integers(2**32))},
-            "sampler": {"steps": int(rng.integers(5, 20)), "chains": 1},
+            "sampler": {"steps": int(rng.integers(2, 8)), "chains": 1},
             "refine": "none",
             "seed": number,
         }

@@ -42,7 +42,7 @@ class Stack(ExitStack):
         self.redis_url = embedded.url_of(path)
         # The server inherits the lock, so the folder stays taken for as long as it writes there.
         command = embedded.command(folder, path, memory, binary)
-        child = self.add(Child("redis", command, fds=[lock.fileno()], patience=60))
+        child = self.add(Child("redis", command, fds=[lock.fileno()], umask=0o077, patience=60))
         while child.process.poll() is None and not _listens(path):
             time.sleep(0.01)
         return child

@@ -1,9 +1,9 @@
 """The API's side of Redis: submit, read, wait, cancel, and uploaded matrices."""
 
-import asyncio
 import hashlib
 import secrets
 import shutil
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, cast
@@ -127,24 +127,25 @@ class JobStore:
         )
         return _job(reply)
 
-    async def get(self, owner: str, job_id: str) -> Job:
-        return _job(await self._call("view", owner=owner, id=job_id))
+    async def get(self, owner: str, job_id: str, wait: float = 0) -> Job:
+        """The job once it has ended, or as it is after `wait` seconds."""
+        return (await self._read(owner, job_id, wait, with_result=False))[0]
 
-    async def wait(self, owner: str, job_id: str, seconds: float) -> Job:
-        """The job once it has ended, or as it is after `seconds`."""
-        clock = asyncio.get_running_loop().time
-        end = clock() + seconds
+    async def result(self, owner: str, job_id: str, wait: float = 0) -> tuple[Job, bytes | None]:
+        """The same, with its result as `.npz` if it has succeeded."""
+        return await self._read(owner, job_id, wait, with_result=True)
+
+    async def _read(
+        self, owner: str, job_id: str, wait: float, with_result: bool
+    ) -> tuple[Job, bytes | None]:
+        end = time.monotonic() + wait
         with self.watcher.watch(job_id) as changed:
             while True:
-                job = await self.get(owner, job_id)
-                if job.ended or self.watcher.closing or clock() >= end:
-                    return job
-                await changed(end - clock())
-
-    async def result(self, owner: str, job_id: str) -> tuple[Job, bytes | None]:
-        """The job, with its result as `.npz` if it has succeeded."""
-        reply, stored = await self._call("result", owner=owner, id=job_id)
-        return _job(reply), stored
+                reply, stored = await self._call("read", owner=owner, id=job_id, with_result=with_result)
+                job, left = _job(reply), end - time.monotonic()
+                if job.ended or self.watcher.closing or left <= 0:
+                    return job, stored
+                await changed(left)
 
     async def recent(self, owner: str, limit: int) -> list[Job]:
         return [_job(reply) for reply in await self._call("list", owner=owner, limit=limit)]

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from pydantic import ValidationError
 from redis.exceptions import RedisError
@@ -16,7 +17,7 @@ from redis.exceptions import RedisError
 from genrecon.jobs.leases import Claim, Ending, Leaseholder
 from genrecon.jobs.ledger import READY, SUSPECT, WORK
 from genrecon.runner.desk import Desk, Order
-from genrecon.schema.arrays import read_npy
+from genrecon.schema.arrays import Array, read_npy
 from genrecon.schema.base import InputError
 from genrecon.schema.manifest import Manifest
 from genrecon.schema.request import Request
@@ -45,7 +46,9 @@ class Courier:
         self._reported: Mapping[str, Progress] = {}
         self._last_beat = (0.0, 0)  # the time, and the chain steps by then
         self._beat_now = self._closing = self._blamed = False
-        self._matrix = lru_cache(maxsize=2)(lambda key: read_npy(worker.matrix(key)))
+        # Jobs that are held share one copy of a matrix, and the last two stay for the jobs to come.
+        self._matrices = WeakValueDictionary[str, Array]()
+        self._matrix = lru_cache(maxsize=2)(self._fetch_matrix)
         self._thread = threading.Thread(target=self._run, name="courier", daemon=True)
 
     def start(self) -> None:
@@ -83,8 +86,7 @@ class Courier:
         reachable, armed = True, 0.0
         while not self._closing:
             self._desk.bell.clear()
-            state = self._state()
-            if state in READY and time.monotonic() > armed + 1:
+            if self._state() not in ("starting", "stalled") and time.monotonic() > armed + 1:
                 # This watchdog needs no GIL. It prints where the process hangs and ends it.
                 faulthandler.dump_traceback_later(self._hang_timeout + 1, exit=True)
                 armed = time.monotonic()
@@ -109,10 +111,10 @@ class Courier:
                 log.info("handed back", extra={"job": claim.id})
 
     def _state(self) -> str:
-        if self._desk.phase != "working":
-            return self._desk.phase
         if time.monotonic() - self._desk.pulse() > self._worker.lease:
             return "stalled"
+        if self._desk.phase != "working":
+            return self._desk.phase
         return "busy" if self._held else "idle"
 
     def _beat(self) -> None:
@@ -175,6 +177,12 @@ class Courier:
                 self._open(claim, stored)
             self._unopened.popleft()
 
+    def _fetch_matrix(self, key: str) -> Array:
+        matrix = self._matrices.get(key)
+        if matrix is None:
+            matrix = self._matrices[key] = read_npy(self._worker.matrix(key))
+        return matrix
+
     def _open(self, claim: Claim, stored: bytes) -> None:
         try:
             request = Request.model_validate_json(stored)
@@ -182,7 +190,7 @@ class Courier:
         except (ValidationError, InputError):
             self._endings.append(Ending(claim, "unreadable", UNREADABLE))
             return
-        self._desk.orders.put(Order(claim.key, request, matrix))
+        self._desk.orders.put(Order(claim.key, request, matrix, claim.queue))
         log.info("started", extra={"job": claim.id, "attempt": claim.attempt})
 
     def _finish(self) -> None:

@@ -23,6 +23,7 @@ class Order:
     key: str
     request: Request | None = None
     matrix: Array | None = None
+    queue: str = ""
 
 
 @dataclass

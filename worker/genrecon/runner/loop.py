@@ -1,5 +1,6 @@
 """The engine's thread: takes orders, advances the batch, and leaves outcomes for the courier."""
 
+import gc
 import logging
 import signal
 import sys
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from genrecon.jobs.leases import Leaseholder, connect
 from genrecon.runner.courier import Courier
-from genrecon.runner.desk import Desk
+from genrecon.runner.desk import Desk, Order
 from genrecon.schema.base import InputError
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LOOK_FOR_MODELS = 2.0
+REPORT_EVERY = 0.1
 
 
 class Runner:
@@ -32,7 +34,9 @@ class Runner:
         self._courier = Courier(self._worker, self._desk, hang_timeout)
         self._grace = grace
         self._stop_at = float("inf")
-        self._awake = time.monotonic()
+        self._awake = self._report_at = 0.0
+        self._backlog: dict[str, Order] = {}  # claimed, and waiting for memory
+        self._admitted: dict[str, str] = {}  # the queue of each job in the engine
 
     def run(self, start: "Callable[[], tuple[Registry, Engine]]") -> None:
         """Work until SIGTERM or SIGINT. `start` is called once the worker shows as starting."""
@@ -66,6 +70,7 @@ class Runner:
             except Exception:
                 # One model's fault stops no other; its own jobs will fail with the cause.
                 log.exception("a model failed its first run", extra={"model": manifest.name})
+        gc.freeze()  # A full collection would walk all of torch, and stop the batch meanwhile.
         desk = self._desk
         self._awake = time.monotonic()
         desk.pulse = lambda: max(self._awake, engine.pulse)
@@ -75,7 +80,7 @@ class Runner:
 
     def _work(self, registry: "Registry", engine: "Engine") -> None:
         desk = self._desk
-        look_at = report_at = 0.0
+        look_at = 0.0
         while (now := time.monotonic()) < self._stop_at and (engine.busy or desk.phase == "working"):
             if not self._courier.alive:
                 raise RuntimeError("the thread that talks to Redis has died")
@@ -83,33 +88,47 @@ class Runner:
                 registry.refresh()
                 desk.manifests, look_at = registry.manifests(), now + LOOK_FOR_MODELS
             self._take_orders(engine)
-            outcomes = engine.advance() if engine.busy else []
-            desk.outcomes.extend(outcomes)
-            desk.rows, desk.has_memory, desk.chain_steps = (
-                engine.rows,
-                engine.has_memory(),
-                engine.chain_steps,
-            )
-            desk.fill = engine.fill if engine.busy else 0.0
-            if not engine.busy:
-                report_at = 0.0
-            elif time.monotonic() >= report_at:
-                desk.progress = engine.progress()
-                report_at = time.monotonic() + 0.1 + 0.002 * len(desk.progress)
-                desk.bell.set()
-            if outcomes:
-                desk.bell.set()
+            self._admit(engine)
+            if engine.busy:
+                self._advance(engine)
+            desk.rows, desk.has_memory = engine.rows, engine.has_memory() and not self._backlog
 
     def _take_orders(self, engine: "Engine") -> None:
         """An idle engine waits here, and that counts as a sign of life."""
-        idle = not engine.busy
+        idle = not (engine.busy or self._backlog)
         with suppress(Empty):
             order = self._desk.orders.get(block=idle, timeout=0.25)
             while True:
                 if order is not None and order.request is not None:
-                    engine.submit(order.key, order.request, order.matrix)
+                    self._backlog[order.key] = order
                 elif order is not None:
+                    self._backlog.pop(order.key, None)
+                    self._admitted.pop(order.key, None)
                     engine.cancel(order.key)
                 order = self._desk.orders.get_nowait()
         if idle:
             self._awake = time.monotonic()
+            self._report_at = self._awake + REPORT_EVERY
+            self._desk.fill = 0.0
+
+    def _admit(self, engine: "Engine") -> None:
+        """Jobs enter while the memory budget lasts. Past it each queue still gets one in, so none starves."""
+        served = set(self._admitted.values()) if self._backlog else set()
+        for order in list(self._backlog.values()):
+            if order.request is not None and (engine.has_memory() or order.queue not in served):
+                engine.submit(order.key, order.request, order.matrix)
+                self._admitted[order.key] = self._backlog.pop(order.key).queue
+                served.add(order.queue)
+
+    def _advance(self, engine: "Engine") -> None:
+        desk, outcomes = self._desk, engine.advance()
+        for outcome in outcomes:
+            del self._admitted[outcome.key]
+        desk.outcomes.extend(outcomes)
+        desk.fill, desk.chain_steps = engine.fill, engine.chain_steps
+        report = engine.busy and time.monotonic() >= self._report_at
+        if report:
+            desk.progress = engine.progress()
+            self._report_at = time.monotonic() + REPORT_EVERY + 0.002 * len(desk.progress)
+        if outcomes or report:
+            desk.bell.set()

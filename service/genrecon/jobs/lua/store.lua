@@ -63,11 +63,9 @@ end
 
 function ops.submit() return cjson.encode(submit()) end
 
-function ops.view() return cjson.encode(view(args.id, args.owner)) end
-
-function ops.result()
+function ops.read()
   local job = view(args.id, args.owner)
-  return { cjson.encode(job), job.status == 'finished' and call('GET', 'genrecon:result:' .. args.id) }
+  return { cjson.encode(job), args.with_result and job.status == 'finished' and call('GET', 'genrecon:result:' .. args.id) }
 end
 
 function ops.list()
