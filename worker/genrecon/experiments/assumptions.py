@@ -32,7 +32,7 @@ class Line(NamedTuple):
 def supporting_line(v: Array, u: Array) -> Line:
     """The linear program of section 5.1: the line under all points (v, u) with the least mean gap, γ ≥ 0.
 
-    α is left free, so that a model which breaks the assumption shows it by α ≤ 0.
+    α is left free: a bound at zero would hide that the sample gives the assumption no support.
     """
     constraints = np.stack([v, -np.ones_like(v)], axis=1)
     solution = linprog([-v.mean(), 1], A_ub=constraints, b_ub=u, bounds=[(None, None), (0, None)])

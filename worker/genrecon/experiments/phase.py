@@ -41,7 +41,7 @@ def phase(
     )
 
     text = (
-        f"`{name}`: {matrices} matrices for each ratio and {images} generated images for each matrix, "
+        f"`{name}`: {matrices} × {images} (matrices × generated images) at each ratio, "
         f"{settings.describe(model)}. Mean squared error on [0, 1] ± its standard error.\n\n"
     ) + table(
         ["m/n", "m", *METHODS],

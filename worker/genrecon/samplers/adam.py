@@ -33,6 +33,7 @@ class State(NamedTuple):
     step_size: Tensor
     mean: Tensor
     squares: Tensor
+    first_beta: Tensor
 
 
 class Adam(Sampler[State]):
@@ -40,18 +41,21 @@ class Adam(Sampler[State]):
     options = ("beta1", "beta2", "epsilon")
 
     def init(self, energy: Energy, point: Point, controls: Controls, noise: Tensor) -> State:
-        return State(point, _step_size(controls), torch.zeros_like(noise), torch.zeros_like(noise))
+        return State(
+            point, _step_size(controls), torch.zeros_like(noise), torch.zeros_like(noise), controls.beta
+        )
 
     def step(self, energy: Energy, state: State, controls: Controls, noise: Tensor) -> tuple[State, Tensor]:
         beta1, beta2 = option(controls, "beta1", 0.9), option(controls, "beta2", 0.999)
-        grad = potential_grad(state.point, controls)
+        # Early in an annealing the prior's share of ∇U is huge, and v would remember it long after.
+        grad = potential_grad(state.point, controls) * (controls.beta / state.first_beta)
         mean, squares = grad.lerp(state.mean, beta1), grad.square().lerp(state.squares, beta2)
         count = controls.step + 1
         spread = (squares / (1 - beta2**count)).sqrt() + option(controls, "epsilon", 1e-8)
         step_size = _step_size(controls)
         move = -step_size * controls.decay / (1 - beta1**count) * mean / spread
         new = energy(project(state.point.position + move, controls))
-        return State(new, step_size, mean, squares), torch.ones_like(controls.tuning)
+        return State(new, step_size, mean, squares, state.first_beta), torch.ones_like(controls.tuning)
 
 
 def _step_size(controls: Controls) -> Tensor:

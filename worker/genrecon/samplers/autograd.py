@@ -1,7 +1,6 @@
 """An energy from a plain function."""
 
 from collections.abc import Callable
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -10,7 +9,10 @@ from genrecon.samplers.core import Point
 
 
 class AutogradEnergy:
-    """Differentiates a function from positions, [chain, d], to energies, [chain]. Rows must not interact."""
+    """Differentiates a function from positions, [chain, d], to energies, [chain].
+
+    Rows must not interact. The Hessian, which only SoftAbs asks for, also needs every row treated alike.
+    """
 
     def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
         self.function = function
@@ -33,18 +35,15 @@ class AutogradEnergy:
     def hessian_slopes(self, position: Tensor, /) -> Tensor:
         return self._derivative(3, position)
 
+    @torch.enable_grad()
     def _derivative(self, order: int, position: Tensor) -> Tensor:
-        """[chain, d, ..., d]. Rows do not interact, so one shift of them all differentiates each."""
-        function = torch.func.grad(lambda rows: self.function(rows).sum())
-        for _ in range(order - 1):
-            function = _along_shift(function)
-        return cast(Tensor, function(position)).detach()
-
-
-def _along_shift(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    def derivative(rows: Tensor) -> Tensor:
-        return cast(
-            Tensor, torch.func.jacfwd(lambda shift: function(rows + shift))(torch.zeros_like(rows[0]))
-        )
-
-    return derivative
+        """[chain, d, ..., d]. Each row is repeated, and each copy follows other coordinates backwards."""
+        chains, d = position.shape
+        leaf = position.detach().repeat_interleave(d ** (order - 1), dim=0).requires_grad_()
+        copy = torch.arange(len(leaf), device=leaf.device)[:, None]
+        (found,) = torch.autograd.grad(self.function(leaf).sum(), leaf, create_graph=True)
+        for level in range(order - 1):
+            # The zero keeps a derivative that has become constant, as a quadratic's does, in the graph.
+            picked = found.gather(1, copy // d**level % d).sum() + 0 * leaf[0, 0]
+            (found,) = torch.autograd.grad(picked, leaf, create_graph=level < order - 2)
+        return found.reshape(chains, *[d] * order)

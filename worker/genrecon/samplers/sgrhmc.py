@@ -19,7 +19,8 @@ from genrecon.samplers.core import Controls, Energy, Point, Sampler
 from genrecon.samplers.dynamics import damping, drift, glide, kick, rub, tuned_step
 from genrecon.samplers.metric import Automatic, Local, Memory, Metric, inverse_root
 
-SAFETY = 0.3
+# Lower than that of `sghmc`: a chain that wanders from its anchors meets a stiffer frame than it tuned in.
+SAFETY = 0.15
 
 
 class State(NamedTuple):
