@@ -153,7 +153,9 @@ class Batch:
             squares = residual.square().nan_to_num(torch.inf).view(wave.part.count, wave.each, -1)
             best = squares[torch.arange(len(squares)), squares.sum(2).argmin(1)]
             least = self.prior.manifest.model_error
-            fitted = 0.5 / fitted_variance(best, least, observed.noise_shape.expand_as(best), torch.ones_like(best))
+            fitted = 0.5 / fitted_variance(
+                best, least, observed.noise_shape.expand_as(best), torch.ones_like(best)
+            )
             weight[place, : basis.rank] = fitted.repeat_interleave(wave.each, 0)
             changed[place] = True
         setup = setup._replace(data=setup.data._replace(weight=weight))

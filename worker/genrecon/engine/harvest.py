@@ -69,10 +69,10 @@ def harvest(part: Part, optimiser: bool) -> tuple[Chains, Evidence]:
         mean = _pooled(last, used)
         spread = _pooled((last - mean[:, None]).square(), status == OK)
     else:
-        mean = _pooled(gathered([end.total for end in ends]), used) / spec.draws
-        spread = (_pooled(gathered([end.squares for end in ends]), used) / spec.draws - mean.square()).clamp(
-            min=0
-        )
+        means = gathered([end.total for end in ends]) / spec.draws
+        within = (gathered([end.squares for end in ends]) / spec.draws - means.square()).clamp(min=0)
+        mean = _pooled(means, used)
+        spread = _spread(_pooled(within, used), _pooled((means - mean[:, None]).square(), used), used)
     evidence = Evidence(
         bases=[basis] * part.count,
         seeds=[job.seed(1, image) for image in range(part.images.start, part.images.stop)],
@@ -89,6 +89,16 @@ def harvest(part: Part, optimiser: bool) -> tuple[Chains, Evidence]:
     )
     acceptance = accepted / (spec.steps - spec.warm_up)
     return Chains(status, latents, losses, features, acceptance, step_size, decoded.cpu().numpy()), evidence
+
+
+def _spread(within: Tensor, between: Tensor, used: Array) -> Tensor:
+    """The variance of the truth around the mean of k chains, each of which explores only its own region.
+
+    The truth is one more draw beside k regions, which widens their scatter by (k + 1)/(k − 1). A lone chain
+    shows no scatter, so its own motion has to stand in.
+    """
+    k = torch.from_numpy(used.sum(1, keepdims=True)).to(within)
+    return within + torch.where(k > 1, between * (k + 1) / (k - 1), within)
 
 
 def _reach(spec: SamplerSpec) -> float:

@@ -19,6 +19,11 @@ def blur(images: Tensor, shape: Shape) -> Tensor:
     return avg_pool2d(images.reshape(-1, *shape), 3, 1, 1, count_include_pad=False).reshape(images.shape)
 
 
+def widened(spread: Tensor, shape: Shape) -> Tensor:
+    """A few chains sample their spread thinly: an edge that moved one way could as well move the other."""
+    return spread.lerp(blur(spread, shape), 0.7)
+
+
 def _features(images: Tensor, shape: Shape) -> Tensor:
     """[images, n, 4]: a constant, greyness, and the local contrast at two scales."""
     planes = images.reshape(-1, *shape)
@@ -31,6 +36,12 @@ def _features(images: Tensor, shape: Shape) -> Tensor:
 def variance(statistics: dict[str, Tensor], images: Tensor, shape: Shape) -> Tensor:
     """a² for each pixel of the generated `images`."""
     return _features(images, shape) @ statistics["amplitude"]
+
+
+def draw(statistics: dict[str, Tensor], variances: Tensor, white: Tensor, shape: Shape) -> Tensor:
+    """Deviations [images, draws, n] with these variances [images, n], from white noise of that shape."""
+    coloured = transform(white.flatten(0, 1) * statistics["spectrum"].sqrt(), shape, inverse=True)
+    return variances.sqrt()[:, None] * coloured.view_as(white)
 
 
 def generic(shape: Shape, model_error: float) -> dict[str, Tensor]:
@@ -48,7 +59,10 @@ def fit(real: Tensor, generated: Tensor, shape: Shape) -> dict[str, Tensor]:
     amplitude = torch.full((features.shape[1],), float(squares.mean()))
     for _ in range(60):
         fitted = features @ amplitude
-        amplitude = amplitude * ((squares / fitted.square()) @ features / (fitted.reciprocal() @ features + 1e-12)).sqrt()
+        amplitude = (
+            amplitude
+            * ((squares / fitted.square()) @ features / (fitted.reciprocal() @ features + 1e-12)).sqrt()
+        )
     spectrum = transform(residual / (features @ amplitude).view_as(residual).sqrt(), shape).square().mean(0)
     spectrum = blur(spectrum / spectrum.mean().clamp(min=1e-12), shape)
     # A handful of images says little, and no frequency may be ruled out.

@@ -15,7 +15,7 @@ FAINT, DARK = 0.04**2, 0.25
 NEVER_NEGATIVE = -0.1
 
 
-def fits(evidence: Evidence, model_error: float) -> Tensor:
+def fits(evidence: Evidence, model_error: Tensor) -> Tensor:
     """[images, 1], bool."""
     rank = evidence.measured.sum(1, keepdim=True)
     powers = (evidence.target - evidence.blank).square() / evidence.noise_shape.clamp(min=1e-30)

@@ -27,10 +27,17 @@ def is_incoherent(rows: Tensor, shape: Shape) -> bool:
     coarse = _coarse(rows, shape)
     expected = 2 * rank * (n - rank) / (n * n * (n + 2))
     views = (centred.square().sum(0), spectral, coarse)
-    return all(float((shares - rank / n).square().mean()) <= UNEVEN * expected * (1 + 3 / len(shares) ** 0.5) for shares in views)
+    return all(
+        float((shares - rank / n).square().mean()) <= UNEVEN * expected * (1 + 3 / len(shares) ** 0.5)
+        for shares in views
+    )
 
 
 def _coarse(rows: Tensor, shape: Shape) -> Tensor:
     """The shares of the lowest frequencies, which hold most of an image and so count on their own."""
-    planes = cosines(shape[1], rows.device)[:6] @ rows.view(len(rows), *shape) @ cosines(shape[2], rows.device)[:6].T
+    planes = (
+        cosines(shape[1], rows.device)[:6]
+        @ rows.view(len(rows), *shape)
+        @ cosines(shape[2], rows.device)[:6].T
+    )
     return (planes.sum(1).flatten(1).square().sum(0) / shape[0])[1:]

@@ -5,6 +5,7 @@ from torch import Tensor
 
 # The log likelihood by which noise must beat a larger model error before it is believed.
 EVIDENCE = 4.0
+EXPECTED_COUNT = 2
 
 
 def fitted_variance(squares: Tensor, least: float, noise_shape: Tensor, measured: Tensor) -> Tensor:
@@ -23,11 +24,14 @@ def fitted_variance(squares: Tensor, least: float, noise_shape: Tensor, measured
     return floored.gather(1, best) * (1 + ratios[best] * noise_shape)
 
 
-def variance_beside_noise(squares: Tensor, noise: Tensor, measured: Tensor) -> Tensor:
-    """[images, 1]: the most likely v, where each coordinate's variance is v plus its known `noise`."""
-    level = squares.sum(1, keepdim=True) / measured.sum(1, keepdim=True) + 1e-12
-    for _ in range(4):
+def variance_beside_noise(squares: Tensor, noise: Tensor, measured: Tensor, expected: Tensor) -> Tensor:
+    """[images, 1]: the most likely v, where each coordinate's variance is v plus its known `noise`.
+
+    `expected` counts as a few exact coordinates, so it decides only where noise drowns the real ones.
+    """
+    level = expected + 1e-12
+    for _ in range(3):
         weight = measured * (level / (level + noise)).square()
-        found = (weight * (squares - noise)).sum(1, keepdim=True) / weight.sum(1, keepdim=True).clamp(min=1e-30)
-        level = torch.maximum(found, 0.1 * level)
+        seen = (weight * (squares - noise)).sum(1, keepdim=True).clamp(min=0)
+        level = (seen + EXPECTED_COUNT * expected) / (weight.sum(1, keepdim=True) + EXPECTED_COUNT) + 1e-12
     return level

@@ -22,12 +22,15 @@ ROUNDS = 6
 ITERATIONS = 8
 # How firmly the size of r is held to the model's: a share of the measurements, counted as already seen.
 BELIEF = 0.15
+# Real deviations are not Gaussian, and leave this much more error than the simulated ones.
+TAILS = 1.5
 
 
-def residual_step(prior: Prior, evidence: Evidence) -> Refined:
+def residual_step(prior: Prior, evidence: Evidence, usual: Tensor) -> Refined:
+    """`usual` is each pixel's variance around a generated image, to which the chains' spread is added."""
     shape, count = prior.manifest.shape, len(evidence.mean)
     projection, measured = evidence.projection(1 + SIMULATIONS), evidence.measured[:, None]
-    expected = deviation.variance(prior.statistics, evidence.mean, shape) + evidence.spread
+    expected = usual + evidence.spread
     amplitude, spectrum = expected.sqrt()[:, None], prior.statistics["spectrum"]
 
     def rowwise(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
@@ -41,7 +44,7 @@ def residual_step(prior: Prior, evidence: Evidence) -> Refined:
         return rowwise(projection.project, covariance(rowwise(projection.lift, weights)))
 
     white = evidence.normals(0, 1 + SIMULATIONS, evidence.mean.shape[1])
-    drawn = amplitude * rowwise(lambda flat: transform(flat * spectrum.sqrt(), shape, inverse=True), white)
+    drawn = deviation.draw(prior.statistics, expected, white, shape)
     seen = rowwise(projection.project, drawn)
     diagonal = seen.square().mean(1, keepdim=True)
     # A rank never exceeds n, and drawing n numbers keeps the stream independent of the batch's width.
@@ -57,7 +60,9 @@ def residual_step(prior: Prior, evidence: Evidence) -> Refined:
         ridge = noise * noise_shape / size + 1e-6 * diagonal
         given = torch.cat([real / size.sqrt(), (seen + ridge.sqrt() * jitter)[:, 1:]], 1)
         iterations = ITERATIONS if round_ < ROUNDS else 2 * ITERATIONS
-        weights, left = _conjugate_gradients(gram, ridge, measured / (diagonal + ridge + 1e-30), given, weights, iterations)
+        weights, left = _conjugate_gradients(
+            gram, ridge, measured / (diagonal + ridge + 1e-30), given, weights, iterations
+        )
         if round_ < ROUNDS:
             by_noise = (ridge * weights.square()).sum(2, keepdim=True)
             by_signal = ((given - left) * weights).sum(2, keepdim=True) - by_noise
@@ -70,12 +75,18 @@ def residual_step(prior: Prior, evidence: Evidence) -> Refined:
     found = covariance(rowwise(projection.lift, weights)) + rowwise(projection.lift, rest)
     errors = (found - drawn)[:, 1:].square().mean(1)
     # The chains have already absorbed part of the residual, so a small one is no sign of a small error.
-    variance = errors * size[:, 0].clamp(min=1)
+    wider = (usual + deviation.widened(evidence.spread, shape)) / expected
+    variance = TAILS * errors * size[:, 0].clamp(min=1) * wider.clamp(min=1)
     return Refined(evidence.mean + size[:, 0].sqrt() * found[:, 0], variance, noise[:, 0])
 
 
 def _conjugate_gradients(
-    gram: Callable[[Tensor], Tensor], ridge: Tensor, inverse_diagonal: Tensor, given: Tensor, start: Tensor, count: int
+    gram: Callable[[Tensor], Tensor],
+    ridge: Tensor,
+    inverse_diagonal: Tensor,
+    given: Tensor,
+    start: Tensor,
+    count: int,
 ) -> tuple[Tensor, Tensor]:
     """Improves `start` towards (gram + ridge)⁻¹ given. Also returns what is left of `given`."""
     solution, left = start, given - gram(start) - ridge * start

@@ -15,10 +15,10 @@ from genrecon.inverse.noise import fitted_variance, variance_beside_noise
 from genrecon.inverse.prior import Prior
 from genrecon.priors.networks import Denoiser
 
-ROUNDS = 25
+ROUNDS = 36
 # The last rounds are averaged, which removes the jitter of the random probes.
-AVERAGED = 10
-DAMPING = 0.7
+AVERAGED = 20
+DAMPING = 0.85
 # The probe's length, in noise levels. It has to stand well clear of reduced precision's rounding.
 PROBE = 0.2
 
@@ -27,33 +27,44 @@ def vamp(prior: Prior, evidence: Evidence) -> Refined:
     projection, n, measured = evidence.projection(), evidence.mean.shape[1], evidence.measured
     unknown, declared = evidence.noise.isnan(), evidence.noise.nan_to_num(0) * evidence.noise_shape
     rank = measured.sum(1, keepdim=True)
-    guess, error, history = evidence.mean, torch.full_like(rank, torch.inf), []
+    guess, history = evidence.mean, []
+    error = evidence.spread.mean(1, keepdim=True) + prior.manifest.model_error
     for probe in evidence.normals(2, ROUNDS, n).sign().unbind(1):
         residual = evidence.target - projection.project(guess)
         squares = residual.square()
-        own = variance_beside_noise(squares, declared, measured)
-        total = torch.where(unknown, fitted_variance(squares, 1e-10, evidence.noise_shape, measured), own + declared)
-        precision = measured / total.clamp(min=1e-12)
+        own = variance_beside_noise(squares, declared, measured, error)
+        total = torch.where(
+            unknown, fitted_variance(squares, 1e-10, evidence.noise_shape, measured), own + declared
+        )
+        # The denoiser meets the noise that was drawn, not the noise that was expected.
+        total = total * (squares / total).sum(1, keepdim=True) / rank + 1e-12
+        precision = measured / total
+        # One coordinate far cleaner than the rest, such as the mean of 0/1 patterns, would not look like noise.
+        precision = precision.minimum(1.25 * precision.sum(1, keepdim=True) / rank)
         information = precision.sum(1, keepdim=True)
+        typical = (precision.square() * total).sum(1, keepdim=True) * rank / information.square()
         # Without the noise, the denoiser's word is the only way to tell the guess's error from it.
-        own = torch.where(unknown, torch.minimum(error, rank / information), own)
-        level = (n / information - own).clamp(min=0)
-        noisy = guess + projection.lift(residual * precision) * (n / information)
+        own = torch.where(unknown, error, own).minimum(typical)
+        level = (typical * n / rank - own).clamp(min=0)
+        # Evidence too weak for the denoiser's range is scaled down into it.
+        shrink = (Denoiser.MAX_SIGMA**2 / level).clamp(max=1)
+        noisy, level = (
+            guess + projection.lift(residual * precision) * (shrink * n / information),
+            level * shrink,
+        )
 
-        sigma = level.sqrt().clamp(Denoiser.MIN_SIGMA, Denoiser.MAX_SIGMA)
+        sigma = level.sqrt().clamp(min=Denoiser.MIN_SIGMA)
         pair = torch.cat([noisy, noisy + PROBE * sigma * probe])
         clean, nudged = prior.denoise(pair, sigma.repeat(2, 1)).clamp(-1, 1).chunk(2)
         response = (nudged - clean) / (PROBE * sigma)
         divergence = (response * probe).mean(1, keepdim=True).clamp(0.001, 0.9)
         error = level * divergence / (1 - divergence)
         guess = guess.lerp((clean - divergence * noisy) / (1 - divergence), DAMPING)
-        history.append((clean, response.square(), level * divergence, rank / information - error))
+        history.append((clean, response.square(), level * divergence, typical - error))
     images, responses, errors, noises = (torch.stack(each) for each in zip(*history[-AVERAGED:], strict=True))
 
     image, mse = images.mean(0), errors.mean(0)
-    # `rank / information` is a harmonic mean over the coordinates, so that of the noise's shape converts it.
-    typical = (measured / evidence.noise_shape.clamp(min=1e-30)).sum(1, keepdim=True) / rank
-    noise = torch.where(unknown, noises.mean(0).clamp(min=0) * typical.clamp(max=2), evidence.noise)
+    noise = torch.where(unknown, noises.mean(0).clamp(min=0), evidence.noise)
     trust = measured * (mse + 1e-12) / (mse + 1e-12 + noise * evidence.noise_shape)
     image = image + projection.lift(trust * (evidence.target - projection.project(image)))
     return Refined(image, mse * _error_map(prior, responses.mean(0)), noise)

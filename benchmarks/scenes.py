@@ -1,0 +1,95 @@
+"""Images, requests and scores that the benchmarks share."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from genrecon.schema.arrays import Array
+from genrecon.schema.request import Request
+from genrecon.schema.result import Result
+from genrecon.schema.sensing import Sensing
+from genrecon.sensing import Operator, build
+
+CAP = 48.0
+
+
+def load_images(data: Path, model: str, count: int) -> Array:
+    """The first test images, in [0, 1]. `data` holds mnist.npz and cifar_lossless.npz, each with a uint8 `test`."""
+    file = "mnist.npz" if model.startswith("mnist") else "cifar_lossless.npz"
+    return np.load(data / file)["test"][:count] / 255.0
+
+
+def squared_errors(found: Array, truth: Array) -> Array:
+    return (np.asarray(found).reshape(truth.shape) - truth) ** 2
+
+
+def psnr_each(found: Array, truth: Array) -> Array:
+    """Of images in [0, 1], capped."""
+    return -10 * np.log10(squared_errors(found, truth).mean((1, 2, 3)).clip(min=10 ** (-CAP / 10)))
+
+
+def psnr(found: Array, truth: Array) -> float:
+    return float(psnr_each(found, truth).mean())
+
+
+def score(result: Result, truth: Array) -> dict[str, list[float]]:
+    """Figures for each image. A digit's subject is its ink; all of a photograph is subject."""
+    errors, diagnostics = squared_errors(result.images, truth), result.summary.diagnostics
+    subject = truth > 0 if truth.shape[1] == 1 else np.full(truth.shape, True)
+    figures = {
+        "psnr": psnr_each(result.images, truth),
+        "unrefined": psnr_each(result.sampler_mean, truth),
+        "ratio": [each.estimated_mse for each in diagnostics] / errors.mean((1, 2, 3)).clip(min=1e-30),
+        "covered": ((errors <= 4 * result.std**2) & subject).sum((1, 2, 3)),
+        "subject": subject.sum((1, 2, 3)),
+        "fits": np.array([each.fits for each in diagnostics]),
+    }
+    return {name: values.tolist() for name, values in figures.items()}
+
+
+def honesty(scores: dict[str, Any]) -> tuple[float | str, str]:
+    """The median of estimated over true MSE below the cap, and how much of the subject ±2 std covers."""
+    ratios = np.array(scores["ratio"])[np.array(scores["psnr"]) < CAP - 1e-6]
+    return float(np.median(ratios)) if len(
+        ratios
+    ) else "", f"{np.sum(scores['covered']) / np.sum(scores['subject']):.1%}"
+
+
+def operator_for(
+    sensing: dict[str, Any], images: Array, m: int | None, matrix: Array | None = None
+) -> Operator:
+    return build(TypeAdapter(Sensing).validate_python(sensing), images.shape[1:], m, matrix)
+
+
+def gaussian_request(model: str, images: Array, m: int, matrix_seed: int = 0, **fields: Any) -> Request:
+    sensing = {"kind": "gaussian", "seed": matrix_seed}
+    y = operator_for(sensing, images, m).measure(images)
+    return Request(
+        **{"model": model, "measurements": y, "sensing": sensing, "noise_std": 0, "seed": 0, **fields}
+    )
+
+
+def kept(folder: Path, name: str, measure: Callable[[], Any]) -> Any:
+    """A measurement, made once: a long benchmark resumes, and several processes can share it."""
+    file = folder / f"{name}.json"
+    if not file.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(measure()))
+    return json.loads(file.read_text())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print()
+    for cells in (header, ["---"] * len(header)):
+        print("|", " | ".join(cells), "|")
+    for row in rows:
+        print(
+            "|",
+            " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row),
+            "|",
+            flush=True,
+        )
