@@ -93,6 +93,14 @@ def test_a_dcgan_that_ends_in_a_sigmoid(tmp_path):
     assert draws(imported(tmp_path, keyed(network), sigmoid=True), 2 * network(Z[:, :, None, None]) - 1)
 
 
+def test_a_dcgan_whose_tanh_was_trained_on_zero_to_one(tmp_path):
+    network = dcgan()
+    network[-2].weight.abs_().div_(4)
+    added = imported(tmp_path, keyed(network), output_range=(0, 1))
+    assert draws(added, 2 * network(Z[:, :, None, None]) - 1)
+    assert load_model(added.folder).generator(torch.zeros(70, LATENT)).shape == (70, 3, 32, 32)
+
+
 def test_a_crop_in_doubt_is_asked_for():
     file = BUNDLED / "mnist-vae/generator.safetensors"
     with pytest.raises(InputError, match="--size 28"):
@@ -280,6 +288,7 @@ def test_archives_that_cannot_serve_are_refused(tmp_path):
         (lambda x: x * 0, "one image"),
         (lambda x: x.log(), "NaN"),
         (lambda x: (x, x), "returns a tuple"),
+        (lambda x: x + 0 * x[1], "batch of 1"),
         (lambda x: x * 255, "far outside"),
         (lambda x: x if x.sum() < 1e9 else -x, r"torch\.export cannot follow"),
     ],

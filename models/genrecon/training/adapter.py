@@ -35,6 +35,15 @@ class Adapter(nn.Module):
         low, high = self.output_range
         return ((images - (low + high) / 2) * (2 / (high - low))).clamp(-1, 1)
 
+    def sample(self, count: int) -> Tensor:
+        try:
+            with torch.no_grad():
+                return self.forward(probes(count, self.latent))
+        except Exception as error:  # the user's code, or an archive's bounds on the batch
+            raise InputError(
+                f"the generator fails on a batch of {count} ({first_line(error)}); let it take any batch size"
+            ) from error
+
     def archive(self) -> bytes:
         """As a `torch.export` archive that takes any number of latents."""
         try:

@@ -26,7 +26,6 @@ from genrecon.training.checks import (
     check_generator,
     check_weights,
     find_range,
-    probes,
 )
 from genrecon.training.images import Source, load_images
 from genrecon.training.layout import infer_dcgan
@@ -78,8 +77,8 @@ def import_generator(
     adapter = Adapter(_frozen_copy(generator), latent, latents, shape).eval()
     check_weights(adapter.network)
     notes = [check_batch_norm(adapter, latent, batch_norm)]
-    with torch.no_grad():
-        outputs = adapter(probes(64, latent))
+    adapter.sample(1)
+    outputs = adapter.sample(64)
     adapter.output_range = low, high = find_range(outputs, output_range, ask)
     borrowed = None if denoiser is None else _borrow(denoiser, target, adapter.shape)
     samples = None

@@ -67,6 +67,7 @@ def train(
     chosen = choose_device(device)
     target = Target(name, models_dir, replace)
     target.check()
+    typer.echo(f"Reading {data}", err=True)
     images = load_images(
         data,
         size=wanted,
