@@ -19,7 +19,7 @@ LEVELS = np.rint(255 * draw_digits()[7, 0]).astype(np.uint8)
 X = LEVELS / 255
 A = np.random.RandomState(7).standard_normal((98, 784)) / np.sqrt(98)
 GAUSSIAN = "--model mnist-vae --matrix-seed 7"
-QUICK = "--steps 10 --chains 1 --refine none"
+QUICK = "--steps 10 --chains 1 --refine none --seed 0"
 ENOUGH = "--steps 150 --chains 2 --refine none --seed 1"
 
 
@@ -82,7 +82,7 @@ def test_a_request_file_carries_its_operator(run, http):
     run(f"reconstruct request.json {QUICK} --set sampler.beta=2 --out x.npz")
     request = saved("x.npz").summary.resolved.request
     assert (request.sensing.indices, request.noise_std, request.sampler.beta) == ((3, 400, 401), 0, 2)
-    body = json.loads(Path("request.json").read_text()) | {"sampler": {"steps": 5, "chains": 1}}
+    body = json.loads(Path("request.json").read_text()) | {"sampler": {"steps": 10}, "seed": 0}
     assert http.post("/reconstruct", json=body, headers={"Prefer": "wait=60"}).json()["status"] == "succeeded"
 
 

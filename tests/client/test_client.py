@@ -13,7 +13,13 @@ from genrecon.client import Client, Sensor
 X = draw_digits()[2:4]
 A = Sensor({"kind": "gaussian", "seed": 7}, (1, 28, 28), 98)
 Y = A.measure(X[0])
-QUICK = {"model": "mnist-vae", "sensing": A, "sampler": {"steps": 10, "chains": 1}, "refine": "none"}
+QUICK = {
+    "model": "mnist-vae",
+    "sensing": A,
+    "sampler": {"steps": 10, "chains": 1},
+    "refine": "none",
+    "seed": 0,
+}
 ENDLESS = QUICK | {"sampler": {"steps": 500_000, "chains": 1}}
 
 
@@ -40,7 +46,7 @@ class Line(httpx.HTTPTransport):
 def test_arrays_in_and_out_with_progress(client):
     seen = []
     result = client.reconstruct(
-        A.measure(X), **QUICK | {"sampler": {"steps": 200, "chains": 2}}, seed=0, progress=seen.append
+        A.measure(X), **QUICK | {"sampler": {"steps": 200, "chains": 2}}, progress=seen.append
     )
     assert result.images.shape == result.std.shape == X.shape
     assert ((result.images - X) ** 2).mean() < 0.01
