@@ -1,8 +1,8 @@
 """Picks the fastest way to run a generator and its pull-back on a device."""
 
 import copy
-import logging
 from collections.abc import Callable
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -17,8 +17,6 @@ Generator = Callable[[Tensor], tuple[Tensor, PullBack]]
 # Tiling pays from this many channels in the first doubling on.
 TILED_CHANNELS = 256
 
-log = logging.getLogger(__name__)
-
 
 def fast_dtype(device: torch.device) -> torch.dtype:
     """The reduced precision that the device has hardware for, else float32."""
@@ -31,25 +29,31 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 class AutogradGenerator:
     """Any network, through autograd. It takes no gradients of weights."""
 
-    def __init__(self, network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, network: nn.Module, device: torch.device) -> None:
         self.network = copy.deepcopy(network).to(device).requires_grad_(False)
-        # An unknown network may overflow float16; bfloat16 has the range of float32.
-        self.reduced = dtype != torch.float32
 
     def __call__(self, latents: Tensor) -> tuple[Tensor, PullBack]:
         latents = latents.detach().requires_grad_()
-        precision = torch.autocast(latents.device.type, torch.bfloat16, self.reduced, cache_enabled=False)
-        with torch.enable_grad(), precision:
+        with torch.enable_grad():
             image = self.network(latents).flatten(1).float()
         return image.detach(), lambda grad: torch.autograd.grad(image, latents, grad, retain_graph=True)[0]
 
 
+def is_foldable(network: nn.Module) -> TypeGuard[Dcgan]:
+    """Whether the network has passes of our own. Only those run in reduced precision."""
+    return isinstance(network, Dcgan) and has_doublings(network)
+
+
 def differentiable(
-    network: nn.Module, device: torch.device | str, dtype: torch.dtype = torch.float32
+    network: nn.Module, device: torch.device | str, dtype: torch.dtype = torch.float32, fused: bool = False
 ) -> Generator:
     device = torch.device(device)
-    if not (isinstance(network, Dcgan) and has_doublings(network)):
-        return AutogradGenerator(network, device, dtype)
+    if not is_foldable(network):
+        return AutogradGenerator(network, device)
+    if fused and dtype == torch.float16:
+        from genrecon.priors.fused import fused_or_plain
+
+        return fused_or_plain(network, device, dtype)
     if device.type == "cpu" and dtype == torch.float32 and len(fold(network)[1].weight) >= TILED_CHANNELS:
         return TiledDcgan(network)
     return FoldedDcgan(network, device, dtype)

@@ -21,7 +21,9 @@ def calibrate(generator: nn.Module, latent: int, images: Tensor) -> tuple[float,
     pictures = torch.cat([passes(some)[0] for some in bank.split(32)])
     # A GAN's landscape is rugged: one random start would report its sticking, not its range.
     starts = bank[torch.cdist(real, pictures).topk(RESTARTS, largest=False).indices]
-    nearest = torch.cat([_nearest(passes, *some) for some in zip(real.split(16), starts.split(16), strict=True)])
+    nearest = torch.cat(
+        [_nearest(passes, *some) for some in zip(real.split(16), starts.split(16), strict=True)]
+    )
     shape = (images.shape[1], images.shape[2], images.shape[3])
     return max(float((real - nearest).square().mean()), 1e-5), deviation.fit(real.cpu(), nearest.cpu(), shape)
 

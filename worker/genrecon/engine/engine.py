@@ -42,7 +42,8 @@ class Engine:
     """Use it from one thread; only `pulse` may be read from another.
 
     `rows` is the most chains in one batch, and `memory` the bytes that admitted jobs may hold. `dtype` is
-    the generator's precision outside accept steps, by default the fastest that the device has.
+    the generator's precision outside accept steps, by default the fastest that the device has. `fused`
+    replaces cuDNN's convolutions with our Triton kernels.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Engine:
         rows: int | None = None,
         memory: int | None = None,
         dtype: torch.dtype | None = None,
+        fused: bool = False,
     ) -> None:
         self.device = choose_device(device)
         prepare(self.device)
@@ -61,7 +63,7 @@ class Engine:
         self.graphs = Graphs(CudaCapture()) if self.device.type == "cuda" else None
         self.chain_steps = 0
         self.fill = 0.0
-        self._dtype = dtype or fast_dtype(self.device)
+        self._dtype, self._fused = dtype or fast_dtype(self.device), fused
         self._operators = OperatorCache(self.device, self.sizes.memory // 4)
         self._threads = ThreadPoolExecutor(max(2, min(8, (os.cpu_count() or 1) // 2)), "genrecon")
         self._priors: dict[str, Prior] = {}
@@ -90,7 +92,7 @@ class Engine:
         """Puts a model on the device, where it stays."""
         model = self.registry.load(name)
         if name not in self._priors or self._priors[name].model is not model:
-            self._priors[name] = Prior(model, self.device, self._dtype)
+            self._priors[name] = Prior(model, self.device, self._dtype, self._fused)
         return self._priors[name]
 
     def submit(self, key: str, request: Request, matrix: Array | None = None) -> None:
@@ -230,10 +232,10 @@ class Engine:
         part.waves = []
 
     def _refine(self) -> None:
-        chosen = finish.next_slice(self._finishing, self.sizes.refined_pixels)
-        if not self._attempt(
-            list(dict.fromkeys(each.job for each, _ in chosen)), partial(finish.refine, chosen)
-        ):
+        chosen = finish.next_slice(self._finishing, self.sizes.refined_pixels * self.rows // self.sizes.rows)
+        jobs = list(dict.fromkeys(each.job for each, _ in chosen))
+        several = sum(images.stop - images.start for _, images in chosen) > 1
+        if not self._attempt(jobs, partial(finish.refine, chosen), self.rows if several else None):
             return
         for each, _ in chosen:
             job = each.job
@@ -249,7 +251,10 @@ class Engine:
         self._outcomes.append(Outcome(job.key, result))
 
     def _attempt(self, jobs: Sequence[Job], work: Callable[[], object], rows: int | None = None) -> bool:
-        """Does work for these jobs. If it fails they start again, apart or in less memory, or fail."""
+        """Does work for these jobs. If it fails they start again, apart or in less memory, or fail.
+
+        `rows` is the size of batch that the work's memory grows with, if it does.
+        """
         try:
             work()
         except Exception as error:

@@ -81,9 +81,10 @@ def _number(value: Array | float) -> float | None:
 
 def _mixing(chains: Chains, image: int, optimiser: bool) -> dict[str, float | None]:
     """Latent modes can give the same image, so convergence is judged on the loss and the image."""
-    if optimiser:
-        return dict.fromkeys(("r_hat", "ess", "image_r_hat", "image_ess"))
     used = chains.status[image] == OK
+    latents = chains.latents[image, used]
+    if optimiser or (latents == latents[:, :1]).all((1, 2)).any():
+        return dict.fromkeys(("r_hat", "ess", "image_r_hat", "image_ess"))
     draws = np.concatenate(
         [chains.losses[image, used][None], chains.features[image, used].transpose(2, 0, 1)]
     )

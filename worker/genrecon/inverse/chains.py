@@ -15,6 +15,7 @@ STUCK_SHARE = 0.25
 STUCK_DEVIATIONS = 2.0
 # A standard normal latent has a root mean square of 1.
 FAR = 3.0
+ABSURD = 100.0
 
 
 class Course(NamedTuple):
@@ -33,15 +34,16 @@ def judge(course: Course, rank: int, reach: float, tuned: bool) -> Array:
     beyond the reach of diffusion has to do much better. A tuned one may have been drawn out there by
     measurements of the wrong scale, which is reported as such.
     """
+    # In equilibrium, each direction that the data hold adds a half to the energy's mean and to its variance.
+    thermal = min(rank, course.latents.shape[3]) / 2
     with np.errstate(all="ignore"):
         level = course.energy.mean(2, dtype=np.float64)
         size = np.sqrt(np.square(course.latents[:, :, -1], dtype=np.float64).mean(2))
-        lost = (size > FAR) & (level > course.start_energy.max(1, keepdims=True) + rank)
+        lost = (size > FAR) & (level > course.start_energy.max(1, keepdims=True) + thermal)
         thrown = (size > FAR * reach) & (level > 0.5 * course.start_energy) & (not tuned)
-        diverged = lost | thrown | ~np.isfinite(level) | ~(size < 1e6)
+        diverged = lost | thrown | ~np.isfinite(level) | ~(size < (1e6 if tuned else ABSURD))
         best = np.where(diverged, np.inf, level).min(1, keepdims=True)
-        deviation = np.sqrt(min(rank, course.latents.shape[3]) / 2)
-        stuck = level - best > np.maximum(STUCK_SHARE * best, STUCK_DEVIATIONS * deviation)
+        stuck = level - best > np.maximum(STUCK_SHARE * best, STUCK_DEVIATIONS * thermal**0.5)
     return np.where(diverged, DIVERGED, np.where(stuck, STUCK, OK))
 
 

@@ -11,7 +11,7 @@ from genrecon.inverse import deviation
 from genrecon.inverse.spectrum import coarse_features
 from genrecon.priors.folded import PullBack
 from genrecon.priors.folder import Model
-from genrecon.priors.generator import Generator, differentiable
+from genrecon.priors.generator import Generator, differentiable, is_foldable
 
 BANK = 1024
 
@@ -28,25 +28,32 @@ class Pulsing:
 
 
 class Prior:
-    def __init__(self, model: Model, device: torch.device, dtype: torch.dtype) -> None:
-        self.model, self.manifest, self.device, self.dtype = model, model.manifest, device, dtype
+    def __init__(self, model: Model, device: torch.device, dtype: torch.dtype, fused: bool = False) -> None:
+        self.model, self.manifest, self.device = model, model.manifest, device
+        self.dtype = dtype if is_foldable(model.generator) else torch.float32
         self.pulse = time.monotonic()
         self.exact: Generator = Pulsing(differentiable(model.generator, device), self)
-        self.fast = (
-            self.exact
-            if dtype == torch.float32
-            else Pulsing(differentiable(model.generator, device, dtype), self)
-        )
+        self.fast = self.exact
+        if self.dtype != torch.float32:
+            self.fast = Pulsing(differentiable(model.generator, device, dtype, fused), self)
         statistics = model.statistics or deviation.generic(self.manifest.shape, self.manifest.model_error)
         self.statistics = {name: tensor.to(device) for name, tensor in statistics.items()}
         self.features = coarse_features(self.manifest.shape).to(device)
+        # The denoiser stays in single precision: half precision rounds by more than the errors that it leaves.
         self.denoiser = copy.deepcopy(model.denoiser)
         if self.denoiser is not None:
-            self.denoiser.to(device, dtype).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.denoiser.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def decode(self, latents: Tensor) -> Tensor:
         """Flat images in full precision, a few at a time."""
-        return torch.cat([self.exact(some)[0] for some in latents.split(256 if latents.is_cuda else 32)])
+        size = 256 if latents.is_cuda else 32
+        while True:
+            try:
+                return torch.cat([self.exact(some)[0] for some in latents.split(size)])
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise
+                size //= 2
 
     @cached_property
     def bank(self) -> tuple[Tensor, Tensor]:

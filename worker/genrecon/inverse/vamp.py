@@ -14,13 +14,16 @@ from genrecon.inverse.evidence import Evidence, Refined
 from genrecon.inverse.noise import fitted_variance, variance_beside_noise
 from genrecon.inverse.prior import Prior
 from genrecon.priors.networks import Denoiser
+from genrecon.schema.base import Shape
 
 ROUNDS = 36
 # The last rounds are averaged, which removes the jitter of the random probes.
 AVERAGED = 20
 DAMPING = 0.85
-# The probe's length, in noise levels. It has to stand well clear of reduced precision's rounding.
+# The probe's length, in noise levels.
 PROBE = 0.2
+# The divergence gives the error of a perfect denoiser. A trained one errs by about this much more.
+MARGIN = 1.3
 
 
 def vamp(prior: Prior, evidence: Evidence) -> Refined:
@@ -67,10 +70,12 @@ def vamp(prior: Prior, evidence: Evidence) -> Refined:
     noise = torch.where(unknown, noises.mean(0).clamp(min=0), evidence.noise)
     trust = measured * (mse + 1e-12) / (mse + 1e-12 + noise * evidence.noise_shape)
     image = image + projection.lift(trust * (evidence.target - projection.project(image)))
-    return Refined(image, mse * _error_map(prior, responses.mean(0)), noise)
+    return Refined(
+        image, MARGIN * mse * _error_map(responses.mean(0), evidence.spread, prior.manifest.shape), noise
+    )
 
 
-def _error_map(prior: Prior, response: Tensor) -> Tensor:
-    """Where the error lies, with a mean of 1: the denoiser is unsure where it follows its input."""
-    spread = response.lerp(blur(response, prior.manifest.shape), 0.5)
-    return 0.98 * spread / spread.mean(1, keepdim=True).clamp(min=1e-20) + 0.02
+def _error_map(response: Tensor, spread: Tensor, shape: Shape) -> Tensor:
+    """Where the error lies, with a mean of 1: where the denoiser follows its input, and where chains disagree."""
+    local, doubtful = response.lerp(blur(response, shape), 0.3) + 1e-12, blur(spread, shape) + 1e-12
+    return 0.78 * local / local.mean(1, keepdim=True) + 0.2 * doubtful / doubtful.mean(1, keepdim=True) + 0.02

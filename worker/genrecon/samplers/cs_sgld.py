@@ -14,17 +14,19 @@ from torch import Tensor
 from genrecon.samplers import curvature
 from genrecon.samplers.core import Controls, Energy, Point, Sampler, given_or, norm, potential_grad, select
 
-# The tuned step size, over the inverse of the curvature. While it adapts, it settles at the edge of
-# stability, where progress is quickest; so it steps back from there when it freezes.
-TUNING, FROZEN = 1.0, 0.75
-# While tuning, the drift moves a coordinate by at most this much, in the root mean square.
-TRUST = 0.5
+# A tuned step is the inverse of the curvature, which brings it to the edge of stability, where progress is
+# quickest. It freezes at this share of the inverse of the highest curvature in the last quarter of tuning.
+FROZEN = 0.9
+# A secant taken on a plateau says nothing of the cliff beside it. So a tuned step is cut short if the energy
+# would move the coordinates further than this, in the root mean square: while tuning, and afterwards.
+TRUST = 0.5, 1.5
 
 
 class State(NamedTuple):
     point: Point
     step_size: Tensor
     curvature: Tensor
+    peak: Tensor
 
 
 class CsSgld(Sampler[State]):
@@ -33,31 +35,33 @@ class CsSgld(Sampler[State]):
     options = ("max_step",)
 
     def init(self, energy: Energy, point: Point, controls: Controls, noise: Tensor) -> State:
-        found = _trusted(curvature.probe(energy, point, noise), point)
-        return State(point, _step_size(found, controls), found)
+        found = curvature.probe(energy, point, noise)
+        return State(point, _step_size(found, found, controls), found, found)
 
     def step(self, energy: Energy, state: State, controls: Controls, noise: Tensor) -> tuple[State, Tensor]:
-        old = state.point
-        step_size = _step_size(state.curvature, controls)
-        eta = step_size * controls.decay
+        old, dimension = state.point, noise.shape[1]
+        step_size = _step_size(state.curvature, state.peak, controls)
+        trusted = torch.where(controls.tuning, *TRUST) * dimension**0.5 / norm(old.grad)
+        eta = given_or(controls.step_size, step_size.minimum(trusted)) * controls.decay
         variance = 2 * eta / controls.beta
         move = variance.sqrt() * noise - eta * potential_grad(old, controls)
         new = energy(old.position + move)
 
         rejected = norm(new.position) > controls.radius
         if "max_step" in controls.options:
-            rejected |= norm(move) > given_or(
-                controls.options["max_step"], (5 * variance * move.shape[1]).sqrt()
-            )
-        point, found = select(rejected, old, new), curvature.track(state.curvature, old, new, controls)
-        return State(point, step_size, torch.where(controls.tuning, _trusted(found, point), found)), ~rejected
+            rejected |= norm(move) > given_or(controls.options["max_step"], (5 * variance * dimension).sqrt())
+        found = curvature.track(state.curvature, old, new, controls)
+        # A chain whose steps are refused learns nothing from their secants, and has to shorten them.
+        found = torch.where(
+            controls.tuning & rejected, 1.3 * curvature.stiffness(state.curvature, controls), found
+        )
+        peak = torch.where(controls.step < 0.75 * controls.burn_in, found, state.peak.maximum(found))
+        return State(select(rejected, old, new), step_size, found, peak), ~rejected
 
 
-def _trusted(found: Tensor, point: Point) -> Tensor:
-    """A secant taken on a plateau says nothing of the cliff beside it."""
-    return torch.maximum(found, norm(point.grad) / (TRUST * point.grad.shape[1] ** 0.5))
-
-
-def _step_size(found: Tensor, controls: Controls) -> Tensor:
-    safety = torch.where(controls.tuning, TUNING, FROZEN)
-    return given_or(controls.step_size, safety / curvature.stiffness(found, controls))
+def _step_size(found: Tensor, peak: Tensor, controls: Controls) -> Tensor:
+    tuned = torch.where(controls.tuning, found, peak / FROZEN)
+    # Where only the prior pulls, a full step would forget the position and double the variance.
+    return given_or(
+        controls.step_size, 1 / (curvature.stiffness(tuned, controls) + controls.prior_weight / controls.beta)
+    )

@@ -1,0 +1,66 @@
+"""The CUDA path's own logic on a CPU. `test_cuda_path` runs this under Triton's interpreter."""
+
+import logging
+import sys
+
+import numpy as np
+import torch
+
+from genrecon.engine import Engine
+from genrecon.engine.graphs import Graphs
+from genrecon.inverse import tabled
+from genrecon.inverse.basis import DenseBasis, Grouped
+from genrecon.priors import fused
+from tests.engine.test_batching import mixed_jobs
+from tests.parts import CPU, Linear, Models, random_dcgan, run_all
+from tests.priors.test_generator import errors
+
+
+def operator_kernels():
+    torch.manual_seed(0)
+    segments = [(DenseBasis(torch.randn(rank, 100) / 10), rows) for rank, rows in ((70, 18), (3, 1), (64, 2))]
+    plain, images = Grouped(segments, 128), torch.randn(21, 100)
+    for reduced, tolerance in ((False, 1e-5), (True, 5e-3)):
+        kernels = tabled.Tabled(tabled.make_table(segments, reduced), 100, 128, reduced)
+        coordinates = plain.project(images)
+        torch.testing.assert_close(kernels.project(images), coordinates, atol=tolerance, rtol=0)
+        torch.testing.assert_close(kernels.lift(coordinates), plain.lift(coordinates), atol=tolerance, rtol=0)
+
+
+def generator_kernels():
+    network = random_dcgan(5, 20, (3, 13, 10))
+    assert max(errors(network, fused.FusedDcgan(network, CPU, torch.float32), 3)) < 1e-4
+    fused.doubling = None
+    assert type(fused.fused_or_plain(network, CPU, torch.float32)).__name__ == "FoldedDcgan"
+
+
+def graphs():
+    """A replay here reruns the first job's closure on the static tensors, so anything baked in shows."""
+    models = Models(linear=Linear())
+    jobs, plain, replaying = mixed_jobs(models, 3), Engine(models, "cpu"), Engine(models, "cpu")
+    wanted = {key: plain.reconstruct(request).latents for key, request in jobs.items()}
+
+    def check(shift):
+        for key, request in jobs.items():
+            replaying.submit(key, request)
+        for key, outcome in run_all(replaying).items():
+            np.testing.assert_allclose(outcome.result.latents, wanted[key], atol=1e-3, err_msg=shift)
+
+    def refuse(function):
+        raise RuntimeError("capture failed")
+
+    replaying.graphs = Graphs(lambda function: function)
+    check("first")
+    captures = replaying.graphs.captures
+    jobs = dict(reversed(jobs.items()))
+    check("in another order")
+    assert replaying.graphs.captures == captures > 0
+    replaying.graphs = Graphs(refuse)
+    check("without graphs")
+
+
+if __name__ == "__main__":
+    logging.basicConfig(stream=sys.stdout)
+    operator_kernels()
+    generator_kernels()
+    graphs()

@@ -1,0 +1,88 @@
+"""Refinement and its honesty, with the bundled digit model on digits that another model drew."""
+
+import numpy as np
+import pytest
+
+from tests.parts import generated, operator_of, psnr, request_for
+
+QUICK = {"steps": 100, "chains": 2}
+
+
+@pytest.fixture(scope="module")
+def digits(models):
+    return generated(models.load("mnist-dcgan"), 3, seed=4)
+
+
+def ratio(result, truth):
+    true = ((result.images - truth) ** 2).mean((1, 2, 3))
+    return np.median([each.estimated_mse for each in result.summary.diagnostics] / true)
+
+
+@pytest.mark.parametrize(
+    ("sensing", "noise", "method", "gain"),
+    [
+        ({"kind": "gaussian", "seed": 1}, 0.0, "vamp", 6.0),
+        ({"kind": "gaussian", "seed": 1}, 0.1, "vamp", 0.0),
+        ({"kind": "hadamard"}, 0.0, "residual", 1.0),
+        ({"kind": "hadamard"}, 0.1, "residual", -0.3),
+    ],
+)
+def test_refinement_gains_and_knows_its_error_without_being_told_the_noise(
+    engine, digits, sensing, noise, method, gain
+):
+    result = engine.reconstruct(
+        request_for("mnist-vae", digits, 150, sensing, noise, noise_std=None, sampler=QUICK)
+    )
+    assert result.summary.resolved.refinement == [method] * 3
+    assert psnr(result.images, digits) > psnr(result.sampler_mean, digits) + gain
+    assert 0.5 < ratio(result, digits) < 2
+    assert np.median(result.summary.resolved.noise_std) == pytest.approx(noise, abs=0.03)
+    assert 0 <= result.images.min() <= result.images.max() <= 1
+    assert not result.summary.warnings
+
+
+@pytest.mark.parametrize("noise_std", [0.0, None])
+def test_scaling_and_mixing_the_rows_changes_nothing(engine, models, noise_std):
+    truth, random = generated(models.load("linear"), 2), np.random.RandomState(0)
+    truth += 0.05 * random.standard_normal(truth.shape)
+    base = operator_of({"kind": "gaussian", "seed": 0}, (1, 4, 4), 10).matrix()
+    first, *others = (
+        engine.reconstruct(
+            request_for("linear", truth, None, matrix, noise_std=noise_std, refine="none"), matrix
+        ).images
+        for matrix in (base, 1e6 * base, np.logspace(-3, 3, 10)[:, None] * base, random.rand(10, 10) @ base)
+    )
+    for images in others:
+        np.testing.assert_allclose(images, first, atol=1e-3)
+
+
+@pytest.mark.parametrize("noise_std", [0.0, None])
+@pytest.mark.parametrize(
+    ("scale", "change"),
+    [
+        (1, {"sensing": {"kind": "gaussian", "seed": 2}}),
+        (1, {"sensing": {"kind": "gaussian", "seed": 1, "layout": "column-major", "transposed": True}}),
+        (1, {"pixel_range": (-1, 1)}),
+        (1, {"pixel_range": (0, 255)}),
+        (255, {}),
+    ],
+    ids=str,
+)
+def test_a_wrong_convention_is_flagged(engine, digits, scale, change, noise_std):
+    right = request_for(
+        "mnist-vae", scale * digits[:1], 98, sampler={"steps": 40, "chains": 2}, refine="none"
+    )
+    result = engine.reconstruct(type(right)(**{**dict(right), **change, "noise_std": noise_std}))
+    assert not result.summary.diagnostics[0].fits
+    assert (
+        "pixel_range" in {notice.code: notice.message for notice in result.summary.warnings}["does_not_fit"]
+    )
+
+
+def test_low_order_patterns_of_a_photograph_are_not_flagged(engine, models):
+    truth = generated(models.load("cifar10-vae"), 1)
+    result = engine.reconstruct(
+        request_for("cifar10-dcgan", truth, 192, {"kind": "hadamard"}, sampler={"steps": 60, "chains": 1})
+    )
+    assert result.summary.diagnostics[0].fits
+    assert psnr(result.images, truth) > psnr(result.sampler_mean, truth)
