@@ -55,7 +55,7 @@ def deepinv_csgm(model: Model, matrix: Tensor, images: Tensor, early_stop: bool 
 def plain_loop(
     network: nn.Module, matrix: Tensor, y: Tensor, latents: Tensor, steps: int, step_size: float, beta: float
 ) -> Tensor:
-    """Update 3.2, batched, in float32 with autograd. The weights are frozen, as a careful user would have them."""
+    """Update 3.2, batched, in float32 with autograd. The weights are frozen, as a careful user has them."""
     for _ in range(steps):
         latents = latents.detach().requires_grad_()
         loss = (y - network(latents).flatten(1) @ matrix.T).square().sum()

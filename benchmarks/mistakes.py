@@ -1,4 +1,4 @@
-"""How often `fits` is false: for right requests, for users' usual mistakes, and for the wrong kind of scene."""
+"""How often `fits` is false: for users' usual mistakes, and for the wrong kind of scene."""
 
 import argparse
 import gzip
@@ -58,9 +58,8 @@ def main() -> None:
         for name in MISTAKES
     ]
     print_table(["model", "m", "images", *MISTAKES], [[f"`{args.model}`", args.m, len(truth), *counts]])
-    print(
-        f"\ndeepinv's own measurements, from its seed: {from_deepinv(engine, args.model, truth[:4], 4 * args.m):.1f} dB at m = {4 * args.m}"
-    )
+    theirs = from_deepinv(engine, args.model, truth[:4], 4 * args.m)
+    print(f"\ndeepinv's own measurements, from its seed: {theirs:.1f} dB at m = {4 * args.m}")
     if args.clothes:
         clothes = np.frombuffer(gzip.decompress(args.clothes.read_bytes()), np.uint8, offset=16)
         clothes = clothes.reshape(-1, 1, 28, 28)[: args.images] / 255

@@ -1,10 +1,11 @@
-"""Time and memory on sizes that nothing was tuned to: more images, steps and m, and a 64 × 64 colour DCGAN."""
+"""Time and memory on sizes that nothing was tuned to: more images, steps and m; a 64 × 64 colour DCGAN."""
 
 import argparse
 import resource
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -80,7 +81,7 @@ def sizes() -> Iterator[list[object]]:
             sensing=sensing,
             **fields,
         )
-        seconds = timed(lambda: engine.reconstruct(request))[0]  # noqa: B023
+        seconds = timed(partial(engine.reconstruct, request))[0]
         yield [label, seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024]
     for label, arguments in {
         "`genrecon --help`": ["-m", "genrecon.cli", "--help"],
@@ -88,9 +89,9 @@ def sizes() -> Iterator[list[object]]:
     }.items():
         yield [
             label,
-            timed(lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True))[0],
+            timed(partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True))[0],
             "",
-        ]  # noqa: B023
+        ]
 
 
 def precision(data: Path, count: int) -> Iterator[list[object]]:

@@ -18,7 +18,7 @@ CAP = 48.0
 
 
 def load_images(data: Path, model: str, count: int) -> Array:
-    """The first test images, in [0, 1]. `data` holds mnist.npz and cifar_lossless.npz, each with a uint8 `test`."""
+    """The first `test` images of mnist.npz or cifar_lossless.npz (uint8, N × C × H × W), in [0, 1]."""
     file = "mnist.npz" if model.startswith("mnist") else "cifar_lossless.npz"
     return np.load(data / file)["test"][:count] / 255.0
 

@@ -4,6 +4,7 @@ import argparse
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -109,8 +110,8 @@ class Bench:
             torch.manual_seed(0)
             with stock_settings():
                 seconds, found = timed(
-                    lambda: deepinv_csgm(self.model, self.matrix(98), self.tensor(truth), early)
-                )  # noqa: B023
+                    partial(deepinv_csgm, self.model, self.matrix(98), self.tensor(truth), early)
+                )
             results[label] = psnr(found.cpu().numpy(), truth), seconds
         best, their_seconds = max(results.values())
         theirs = "; ".join(

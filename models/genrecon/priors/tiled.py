@@ -99,7 +99,7 @@ class TiledDcgan(FoldedDcgan):
         if tile == 1:
             return weight.permute(0, 2, 3, 1).flatten(1).contiguous()
         taps = weight.unflatten(3, (2, 2)).unflatten(2, (2, 2)).permute(2, 4, 0, 3, 5, 1).reshape(4, -1)
-        return (_both_axes(_evaluation(tile, 2)) @ taps).view((tile + 1) ** 2, len(weight), -1)
+        return torch.mm(_both_axes(_evaluation(tile, 2)), taps).view((tile + 1) ** 2, len(weight), -1)
 
     def _tile(self, index: int, batch: int) -> int:
         if len(self.doublings[index].weight) < MIN_CHANNELS:

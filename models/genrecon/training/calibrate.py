@@ -37,5 +37,5 @@ def _nearest(generator: Generator, real: Tensor, starts: Tensor) -> Tensor:
         grad = pull_back(image - wanted) + PRIOR_WEIGHT * latents
         momentum = momentum.lerp(grad / grad.square().mean(1, keepdim=True).sqrt().clamp(min=1e-12), 0.1)
         latents = latents - 0.25 * (1 - step / STEPS) * momentum
-    found = generator(latents)[0].unflatten(0, (len(real), RESTARTS))
+    found: Tensor = generator(latents)[0].unflatten(0, (len(real), RESTARTS))
     return found[torch.arange(len(real)), (found - real[:, None]).square().sum(2).argmin(1)]

@@ -120,6 +120,6 @@ class Separable(Operator):
 
     def patterns(self) -> Array:
         signed = super().patterns()
-        return (
-            np.stack([signed, -signed], axis=1).clip(min=0).reshape(-1, *self.shape) if self.split else signed
-        )
+        if not self.split:
+            return signed
+        return np.asarray(np.stack([signed, -signed], axis=1).clip(min=0).reshape(-1, *self.shape))

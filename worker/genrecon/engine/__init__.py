@@ -1,4 +1,4 @@
-"""Requests in, results out, with the chains of many jobs in one running batch. Also the in-process library."""
+"""Requests in, results out, with many jobs' chains in one running batch. Also the in-process library."""
 
 from genrecon.engine.engine import Engine
 from genrecon.engine.outcome import FatalDeviceError, JobError, Outcome, Progress

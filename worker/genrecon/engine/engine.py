@@ -120,7 +120,7 @@ class Engine:
         if self._later and not (self._batches or self._finishing or self._outcomes):
             wait(self._later, 0.02, FIRST_COMPLETED)
         self._collect()
-        # Batches and refinement share the device's time equally, so that a costly one cannot hold up the rest.
+        # Batches and refinement share the device's time equally, so a costly one cannot hold up the rest.
         batch = min(self._batches.values(), key=lambda each: each.seconds, default=None)
         with torch.no_grad():
             if self._finishing and (batch is None or self._refining_seconds <= batch.seconds):
@@ -154,7 +154,8 @@ class Engine:
         on_progress: Callable[[Progress], None] | None = None,
     ) -> Result:
         """Runs one job to its end. Raises `InputError` or `JobError` if it fails."""
-        key, others = uuid.uuid4().hex, []
+        key = uuid.uuid4().hex
+        others: list[Outcome] = []
         self.submit(key, request, matrix)
         try:
             while not any(outcome.key == key for outcome in others):

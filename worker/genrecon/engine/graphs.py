@@ -87,7 +87,7 @@ class Graphs:
 
             tree = (tabled.make_table(segments, reduced), *inputs)
             if key not in self._graphs:
-                static = each(lambda tensor: tensor.new_zeros(rung(rows), *tensor.shape[1:]), tree)
+                static: Any = each(lambda tensor: tensor.new_zeros(rung(rows), *tensor.shape[1:]), tree)
                 _fill(tree_leaves(static), tree_leaves(tree))
                 projection = tabled.Tabled(static[0], segments[0][0].pixels, width, reduced)
                 tabled.check(projection, segments)

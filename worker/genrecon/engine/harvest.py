@@ -114,7 +114,7 @@ def _require_survivors(part: Part, status: Array) -> None:
         remedy = (
             f"lower sampler.step_size (it is {spec.step_size:g}), or leave it out so that it is tuned"
             if spec.step_size is not None
-            else "check the scale of the measurements, pixel_range and sensing.scale, or leave sampler.beta out"
+            else "check the scale of y, pixel_range and sensing.scale, or leave sampler.beta out"
         )
         raise JobError("diverged", f"Every chain of image {part.images.start + lost[0]} diverged; {remedy}.")
 

@@ -41,19 +41,22 @@ def _checks(
         "does_not_fit",
         [not each.fits for each in diagnostics],
         "the model does not explain the measurements, so do not trust the picture. Check the sensing seed "
-        f"and rng, the scale of A and y, pixel_range, sensing.layout,{noise} and that the model suits the scene.{tuning}",
+        f"and rng, the scale of A and y, pixel_range, sensing.layout,{noise} and that the model suits "
+        f"the scene.{tuning}",
     )
     named = [f"{chain} of image {image}" for image, chain in np.argwhere(chains.status == DIVERGED)]
     yield (
         "chain_diverged",
         [each.diverged_chains > 0 for each in diagnostics],
-        f"chains diverged and were left out (chain {_listed(named)}). Lower sampler.step_size or leave it out.",
+        f"chains diverged and were left out (chain {_listed(named)}). "
+        "Lower sampler.step_size or leave it out.",
     )
     rates = [each.acceptance_rate for each in diagnostics]
     yield (
         "chains_not_moving",
         [rate is not None and rate < LOW_ACCEPTANCE for rate in rates],
-        "nearly every step was rejected, so the chains say little. Lower sampler.step_size, or widen radius or max_step.",
+        "nearly every step was rejected, so the chains say little. "
+        "Lower sampler.step_size, or widen radius or max_step.",
     )
     third = chains.losses.shape[2] // 3
     if third >= 4:

@@ -39,7 +39,7 @@ class Misfit:
         return Point(position, energy, pull_back(self.projection.lift(2 * weighted)), (image, loss))
 
     def gauss_newton(self, position: Tensor, /) -> Tensor:
-        """2 JᵀWJ, by one pull-back for each measurement or, if that is fewer, a difference for each latent."""
+        """2 JᵀWJ, by a pull-back for each measurement or, if that is fewer, a difference for each latent."""
         rows, dimension = position.shape
         width = self.data.weight.shape[1]
         if width <= dimension:

@@ -19,7 +19,7 @@ def fits(evidence: Evidence, model_error: Tensor) -> Tensor:
     """[images, 1], bool."""
     rank = evidence.measured.sum(1, keepdim=True)
     powers = (evidence.target - evidence.blank).square() / evidence.noise_shape.clamp(min=1e-30)
-    # 0/1 and low-order patterns put nearly all their power in the mean brightness, which any picture can match.
+    # 0/1 and low-order patterns put most of their power in the mean brightness, which any picture can match.
     signal = (powers.sum(1, keepdim=True) - powers.amax(1, keepdim=True)) / (rank - 1).clamp(min=1)
     noise = torch.where(evidence.noise.isnan(), MOST_NOISE * signal, 1.5 * evidence.noise)
     allowed = MODEL_ERRORS * model_error + noise * evidence.noise_shape

@@ -39,7 +39,7 @@ class Prior:
         statistics = model.statistics or deviation.generic(self.manifest.shape, self.manifest.model_error)
         self.statistics = {name: tensor.to(device) for name, tensor in statistics.items()}
         self.features = coarse_features(self.manifest.shape).to(device)
-        # The denoiser stays in single precision: half precision rounds by more than the errors that it leaves.
+        # The denoiser stays in single precision: half precision rounds by as much as the error it leaves.
         self.denoiser = copy.deepcopy(model.denoiser)
         if self.denoiser is not None:
             self.denoiser.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

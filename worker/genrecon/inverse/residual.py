@@ -34,7 +34,7 @@ def residual_step(prior: Prior, evidence: Evidence, usual: Tensor) -> Refined:
     amplitude, spectrum = expected.sqrt()[:, None], prior.statistics["spectrum"]
 
     def rowwise(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
-        return function(rows.flatten(0, 1)).unflatten(0, (count, -1))
+        return function(rows.flatten(0, 1)).reshape(count, 1 + SIMULATIONS, -1)
 
     def covariance(images: Tensor) -> Tensor:
         colour = lambda flat: transform(transform(flat, shape) * spectrum, shape, inverse=True)  # noqa: E731

@@ -14,7 +14,7 @@ def cosines(size: int, device: torch.device | None = None) -> Tensor:
     """The orthonormal DCT-II matrix. Over three channels its rows are luminance and two opponent colours."""
     index = torch.arange(size, dtype=torch.float64)
     matrix = torch.cos(math.pi * index[:, None] * (index + 0.5) / size)
-    return (matrix / matrix.norm(dim=1, keepdim=True)).to(device, torch.float32)
+    return torch.nn.functional.normalize(matrix).to(device, torch.float32)
 
 
 def transform(images: Tensor, shape: Shape, inverse: bool = False) -> Tensor:

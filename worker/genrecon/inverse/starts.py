@@ -1,5 +1,7 @@
 """Where chains begin."""
 
+import math
+
 import numpy as np
 import torch
 from scipy.special import gammainc, gammaincinv
@@ -17,7 +19,7 @@ def gaussian_in_ball(normal: Tensor, scale: Tensor | float, radius: float | None
     """Turns standard normal rows into draws of N(0, scale² I) truncated to the ball."""
     if radius is None:
         return normal * scale
-    length = normal.norm(dim=1, keepdim=True)
+    length: Tensor = normal.norm(dim=1, keepdim=True)
     spread = torch.as_tensor(scale).double().cpu().numpy()
     half = normal.shape[1] / 2
     quantile = gammainc(half, length.double().cpu().numpy() ** 2 / 2)
@@ -41,4 +43,4 @@ def screened(prior: Prior, basis: Basis, data: Data, chains: slice, normal: Tens
     energy = data.weight @ seen.square().T - 2 * (data.weight * data.target) @ seen.T
     places = torch.arange(chains.start, chains.stop, device=normal.device) % len(latents)
     best = energy.topk(min(chains.stop, len(latents)), largest=False).indices[:, places]
-    return (1 - JITTER**2) ** 0.5 * latents[best.flatten()] + JITTER * normal
+    return math.sqrt(1 - JITTER**2) * latents[best.flatten()] + JITTER * normal

@@ -42,7 +42,7 @@ def vamp(prior: Prior, evidence: Evidence) -> Refined:
         # The denoiser meets the noise that was drawn, not the noise that was expected.
         total = total * (squares / total).sum(1, keepdim=True) / rank + 1e-12
         precision = measured / total
-        # One coordinate far cleaner than the rest, such as the mean of 0/1 patterns, would not look like noise.
+        # A coordinate far cleaner than the rest, as the mean of 0/1 patterns is, would not look like noise.
         precision = precision.minimum(1.25 * precision.sum(1, keepdim=True) / rank)
         information = precision.sum(1, keepdim=True)
         typical = (precision.square() * total).sum(1, keepdim=True) * rank / information.square()
@@ -76,6 +76,6 @@ def vamp(prior: Prior, evidence: Evidence) -> Refined:
 
 
 def _error_map(response: Tensor, spread: Tensor, shape: Shape) -> Tensor:
-    """Where the error lies, with a mean of 1: where the denoiser follows its input, and where chains disagree."""
+    """With a mean of 1. The error lies where the denoiser follows its input and where chains disagree."""
     local, doubtful = response.lerp(blur(response, shape), 0.3) + 1e-12, blur(spread, shape) + 1e-12
     return 0.78 * local / local.mean(1, keepdim=True) + 0.2 * doubtful / doubtful.mean(1, keepdim=True) + 0.02
