@@ -19,7 +19,7 @@ def locked(tmp_path_factory):
 
 
 def test_every_route_but_health_needs_a_key(locked):
-    with httpx.Client(base_url=locked.stack.url, trust_env=False) as stranger:
+    with httpx.Client(base_url=locked.stack.url, timeout=90, trust_env=False) as stranger:
         for path, methods in stranger.get("/openapi.json").json()["paths"].items():
             for method in methods:
                 answer = stranger.request(method, path.replace("{id}", "0" * 32))

@@ -104,7 +104,7 @@ def test_a_folder_serves_one_server_at_a_time(reopened):
 @linux
 def test_killed_parts_come_back_and_none_outlives_a_killed_serve(reopened):
     server, http, _ = reopened
-    path = http.post("/reconstruct", json=body(300, "mnist-vae")).headers["location"]
+    path = http.post("/reconstruct", json=body(100, "mnist-vae")).headers["location"]
     first = children(server)
     assert set(first) == {"redis", "worker", "api"}
     assert not any(release.KEY in Path(f"/proc/{pid}/cmdline").read_text() for pid in first.values())

@@ -3,9 +3,13 @@
 import resource
 import signal
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
+from genrecon.schema.arrays import write_npy
 from tests.scripted_worker import FATAL_AT_FIRST, FILLS_THE_MEMORY, HANGS_AT_FIRST, KILLS_THE_WORKER
 from tests.service_parts import FOREVER, NPZ, body, refused, rig, until
 
@@ -138,6 +142,19 @@ def test_nothing_is_lost_when_redis_and_the_api_are_killed(parts):
     refused(parts.http.post("/reconstruct", json=body(801), headers=key), 409, "Idempotency-Key")
     assert parts.ended(running)["status"] == "succeeded"
     assert parts.http.get(f"/jobs/{done}/result", headers=NPZ).content == b"3"
+
+
+def test_a_silent_redis_gives_503_but_a_slow_upload_is_waited_for(parts):
+    parts.health()
+    parts.redis.process.send_signal(signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        try:
+            upload = pool.submit(parts.http.post, "/matrices", content=write_npy(np.ones((2, 2))))
+            refused(parts.http.get("/jobs"), 503, "Redis")
+            time.sleep(0.3)
+        finally:
+            parts.redis.process.send_signal(signal.SIGCONT)
+        assert upload.result().status_code == 200
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")

@@ -17,16 +17,14 @@ from genrecon.api.access import Keys, SameSiteOnly
 from genrecon.api.bodies import DOCUMENTED
 from genrecon.api.context import Service
 from genrecon.jobs.store import JobStore
-from genrecon.schema.job import Problem
 from genrecon.schema.limits import Limits
 
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:
-            # Routes that read their own bodies leave FastAPI unaware of those models.
             _, extra = models_json_schema(
-                [(model, "validation") for model in (Problem, *DOCUMENTED)],
+                [(model, "validation") for model in DOCUMENTED],
                 ref_template="#/components/schemas/{model}",
             )
             super().openapi()["components"]["schemas"].update(extra["$defs"])

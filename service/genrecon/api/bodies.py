@@ -13,6 +13,7 @@ from genrecon.api.context import service_of
 from genrecon.api.problems import Trouble
 from genrecon.schema.base import InputError
 from genrecon.schema.faults import describe
+from genrecon.schema.job import Problem
 from genrecon.schema.limits import Limits
 
 T = TypeVar("T")
@@ -23,7 +24,8 @@ SMALL = 200_000
 MOST_FIELDS = 1000
 # What a list costs to parse, in numbers.
 VALUES_IN_A_LIST = 30
-DOCUMENTED: list[type[BaseModel]] = []
+# Models that the OpenAPI document refers to without FastAPI's knowledge.
+DOCUMENTED: list[type[BaseModel]] = [Problem]
 
 # Few, because each piece of work can take several times its size in memory.
 _THREADS = ThreadPoolExecutor(2, "compute")

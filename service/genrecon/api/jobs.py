@@ -90,7 +90,8 @@ async def job_events(job_id: JobId, backend: Backend, owner: Owner) -> Response:
     await jobs.get(owner, job_id)
 
     async def events() -> AsyncIterator[bytes]:
-        last = None
+        job: Job | None
+        last: Job | None = None
         with jobs.watcher.watch(job_id, progress=True) as changed, suppress(Refused):
             while not jobs.watcher.closing:
                 try:

@@ -23,12 +23,10 @@ DISK_FULL = "the disk that holds the jobs has less than {} bytes free (min_free_
 REDIS_FULL = "Redis has no memory for this; delete ended jobs, wait for results to expire, or raise maxmemory"
 NO_REDIS = "Redis cannot be used just now; nothing that was accepted is lost, so try again"
 
+_CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 PROBLEMS: dict[int | str, dict[str, Any]] = {
-    status: {
-        "description": description,
-        "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
-    }
-    for status, description in {"4XX": "The request was refused.", 503: "Try again later."}.items()
+    "4XX": {"description": "The request was refused.", "content": _CONTENT},
+    503: {"description": "Try again later.", "content": _CONTENT},
 }
 
 

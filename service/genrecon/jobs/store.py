@@ -1,5 +1,6 @@
 """The API's side of Redis: submit, read, wait, cancel, and uploaded matrices."""
 
+import asyncio
 import hashlib
 import secrets
 import shutil
@@ -15,6 +16,7 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import TimeoutError as RedisTimeoutError
 from rq.serializers import JSONSerializer
 
 from genrecon.jobs import ledger
@@ -22,12 +24,14 @@ from genrecon.jobs.watch import Watcher
 from genrecon.schema.arrays import Array, read_npy
 from genrecon.schema.base import InputError
 from genrecon.schema.job import Job, Status, StoredMatrix, Timings
-from genrecon.schema.limits import Limits, result_bytes, work
+from genrecon.schema.limits import MIB, Limits, result_bytes, work
 from genrecon.schema.manifest import Manifest
 from genrecon.schema.request import Request
 from genrecon.schema.sensing import Matrix
 
 CONNECTIONS = 16
+# Seconds until Redis counts as down: for most calls, and for those that may carry hundreds of megabytes.
+PATIENCE, BULK_PATIENCE = 5, 120
 # RQ's name for the work, for its tools to show. Nothing imports it.
 FUNCTION = "genrecon.engine.Engine.reconstruct"
 NO_MATRIX = "sensing.id: you have no such matrix, or it has expired; upload it with POST /matrices"
@@ -80,14 +84,20 @@ class JobStore:
         ledger.check_url(url)
         # One more try at once mends a connection that went stale; an outage is the caller's to report.
         retry = Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError,))
-        pool = BlockingConnectionPool.from_url(url, max_connections=CONNECTIONS, timeout=5, retry=retry)
+        pool = BlockingConnectionPool.from_url(
+            url, max_connections=CONNECTIONS, timeout=PATIENCE, socket_timeout=BULK_PATIENCE, retry=retry
+        )
         self.redis = Redis.from_pool(pool)
         self.watcher = Watcher(self.redis)
         self._script = self.redis.register_script(ledger.SCRIPT)
         self._limits, self._disk = limits, disk
 
-    async def _call(self, operation: str, *raw: bytes | str, **named: Any) -> Any:
-        return await self._script(args=ledger.arguments(operation, named, *raw))
+    async def _call(self, operation: str, *raw: bytes | str, bulk: bool = False, **named: Any) -> Any:
+        try:
+            async with asyncio.timeout(BULK_PATIENCE if bulk else PATIENCE):
+                return await self._script(args=ledger.arguments(operation, named, *raw))
+        except TimeoutError:
+            raise RedisTimeoutError("Redis did not answer in time") from None
 
     def disk_full(self) -> bool:
         return self._disk is not None and shutil.disk_usage(self._disk).free < self._limits.min_free_disk
@@ -113,6 +123,7 @@ class JobStore:
             # Seeded here, so that a job that runs again after a fault gives the same result.
             request.seeded().model_dump_json(),
             *fields,
+            bulk=request.measurements.nbytes > MIB,
             id=secrets.token_hex(16),
             owner=owner,
             model=request.model,
@@ -141,7 +152,9 @@ class JobStore:
         end = time.monotonic() + wait
         with self.watcher.watch(job_id) as changed:
             while True:
-                reply, stored = await self._call("read", owner=owner, id=job_id, with_result=with_result)
+                reply, stored = await self._call(
+                    "read", bulk=with_result, owner=owner, id=job_id, with_result=with_result
+                )
                 job, left = _job(reply), end - time.monotonic()
                 if job.ended or self.watcher.closing or left <= 0:
                     return job, stored
@@ -159,10 +172,12 @@ class JobStore:
         m, n = matrix.shape
         limits = {"ttl": self._limits.matrix_ttl, "max_matrices": self._limits.max_matrices}
         named = {"owner": owner, "id": matrix.id, "m": m, "n": n, "disk_full": self.disk_full()}
-        _accepted(await self._call("upload", npy, **named, **limits))
+        _accepted(await self._call("upload", npy, bulk=True, **named, **limits))
 
     async def _matrix_fields(self, owner: str, matrix_id: str, *fields: str) -> list[bytes]:
-        values: list[bytes] = await self._call("matrix", owner=owner, id=matrix_id, fields=fields)
+        values: list[bytes] = await self._call(
+            "matrix", bulk="npy" in fields, owner=owner, id=matrix_id, fields=fields
+        )
         if not values[0]:
             raise InputError(NO_MATRIX)
         return values
