@@ -17,13 +17,13 @@ BANK = 1024
 
 
 class Pulsing:
-    """A generator that notes when it last ran, as a sign of life for other threads."""
+    """A generator that gives a sign of life whenever it runs."""
 
     def __init__(self, generator: Generator, prior: "Prior") -> None:
         self._generator, self._prior = generator, prior
 
     def __call__(self, latents: Tensor) -> tuple[Tensor, PullBack]:
-        self._prior.pulse = time.monotonic()
+        self._prior.beat()
         return self._generator(latents)
 
 
@@ -43,6 +43,10 @@ class Prior:
         self.denoiser = copy.deepcopy(model.denoiser)
         if self.denoiser is not None:
             self.denoiser.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def beat(self) -> None:
+        """A sign of life for other threads, so that long work is not taken for a hang."""
+        self.pulse = time.monotonic()
 
     def decode(self, latents: Tensor) -> Tensor:
         """Flat images in full precision, a few at a time."""
@@ -64,7 +68,7 @@ class Prior:
     def denoise(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         """[rows, n] and [rows, 1] -> [rows, n]."""
         assert self.denoiser is not None
-        self.pulse = time.monotonic()
+        self.beat()
         images = noisy.view(-1, *self.manifest.shape).contiguous(memory_format=torch.channels_last)
         clean: Tensor = self.denoiser(images, sigma[:, 0])
         return clean.flatten(1)

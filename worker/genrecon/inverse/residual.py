@@ -41,6 +41,7 @@ def residual_step(prior: Prior, evidence: Evidence, usual: Tensor) -> Refined:
         return amplitude * rowwise(colour, amplitude * images)
 
     def gram(weights: Tensor) -> Tensor:
+        prior.beat()
         return rowwise(projection.project, covariance(rowwise(projection.lift, weights)))
 
     white = evidence.normals(0, 1 + SIMULATIONS, evidence.mean.shape[1])
