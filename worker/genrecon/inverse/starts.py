@@ -20,7 +20,7 @@ def gaussian_in_ball(normal: Tensor, scale: Tensor | float, radius: float | None
     if radius is None:
         return normal * scale
     length: Tensor = normal.norm(dim=1, keepdim=True)
-    spread = torch.as_tensor(scale).double().cpu().numpy()
+    spread = torch.as_tensor(scale).double().clamp(min=1e-30).cpu().numpy()
     half = normal.shape[1] / 2
     quantile = gammainc(half, length.double().cpu().numpy() ** 2 / 2)
     inside = gammainc(half, (radius / spread) ** 2 / 2)
