@@ -87,7 +87,7 @@ class Given(Metric, Field):
         return self
 
     def matrix(self, position: Tensor) -> Tensor:
-        return cast(Tensor, self._matrix(position))
+        return self._matrix(position)
 
     def local(self, position: Tensor) -> Local:
         return Local(self.matrix(position), self._slopes(position).movedim(3, 1), _identity(position))
