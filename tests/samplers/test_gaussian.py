@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from genrecon.samplers.catalogue import SAMPLERS
+from genrecon.samplers.core import Point
 from genrecon.samplers.mala import Mala
 from genrecon.samplers.metric import Given
 from genrecon.samplers.recipe import CompleteRecipe
@@ -122,3 +123,15 @@ def test_the_thermostat_absorbs_gradient_noise_that_heats_sghmc():
     settings = {"step_size": 0.15, "steps": 600}
     assert error(draw(SAMPLERS["sgnht"](), noisy, **settings)) < LIMIT
     assert error(draw(SAMPLERS["sghmc"](), noisy, **settings)) > 2 * LIMIT
+
+
+def test_gradient_noise_does_not_stall_gd():
+    random, start = torch.Generator().manual_seed(1), 3 * normal(16, 32).sign()
+
+    def noisy(position):
+        grad = position - 1 + 3 * torch.empty_like(position).normal_(generator=random)
+        return Point(position, (position - 1).square().sum(1, keepdim=True) / 2, grad)
+
+    run = sample(SAMPLERS["gd"](), noisy, start, steps=600)
+    assert run.state.step_size.min() > 1e-4
+    assert (run.positions - 1).square().mean() < 0.5 * (start - 1).square().mean()

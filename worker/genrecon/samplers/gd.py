@@ -9,10 +9,22 @@ import torch
 from torch import Tensor
 
 from genrecon.samplers import curvature
-from genrecon.samplers.core import Controls, Energy, Point, Sampler, given_or, potential_grad, project
+from genrecon.samplers.core import (
+    Controls,
+    Energy,
+    Point,
+    Sampler,
+    dot,
+    given_or,
+    norm,
+    potential_grad,
+    project,
+)
 
 # The tuned step size, over the inverse of the curvature.
 SAFETY = 0.75
+# A move below this share of the position's length is short.
+SHORT = 0.01
 
 
 class State(NamedTuple):
@@ -34,7 +46,17 @@ class Gd(Sampler[State]):
         move = -step_size * controls.decay * potential_grad(old, controls)
         new = energy(project(old.position + move, controls))
         found = curvature.track(state.curvature, old, new, controls)
+        found = torch.where(_is_noise(old, new), found.minimum(state.curvature), found)
         return State(new, step_size, found), torch.ones_like(controls.tuning)
+
+
+def _is_noise(old: Point, new: Point) -> Tensor:
+    """A minibatch changes the gradient however short the move, which would shrink the step without end.
+
+    A step that is too long shows otherwise: the gradient then changes along the move.
+    """
+    move, change = new.position - old.position, new.grad - old.grad
+    return (norm(move) < SHORT * norm(old.position)) & (dot(move, change) < 0.95 * norm(move) * norm(change))
 
 
 def _step_size(found: Tensor, controls: Controls) -> Tensor:
