@@ -4,7 +4,6 @@ A random subspace holds the same share, rank/n, of every direction. Masks, blurs
 the like hold much more of some pixels, frequencies or Walsh patterns than of others.
 """
 
-import torch
 from torch import Tensor
 
 from genrecon.inverse.spectrum import cosines, transform
