@@ -60,6 +60,17 @@ def test_cs_sgld_is_update_3_2(prior_weight):
     assert moved.all()
 
 
+@pytest.mark.parametrize(
+    ("step", "step_size", "plain"), [(20, 0.02, True), (20, None, False), (100, None, True)]
+)
+def test_cs_sgld_carries_a_move_on_only_in_a_self_tuned_burn_in(step, step_size, plain):
+    noise, controls = normal(200, D), controls_at(step, burn_in=100, step_size=step_size)
+    state = CsSgld().init(ENERGY, ENERGY(START), controls, noise)
+    state, _ = CsSgld().step(ENERGY, state._replace(move=normal(200, D, seed=6)), controls, noise)
+    gap = np.abs(state.point.position.numpy() - update(noise, state.step_size.numpy(), 1.0)).max(1)
+    assert (np.median(gap) < 1e-13) == plain
+
+
 def test_the_step_size_decays():
     noise = normal(200, D)
     found, _ = one_step(CsSgld(), noise, step=30, step_size=0.02, decay=0.55, decay_steps=10)

@@ -188,7 +188,7 @@ class CsSgld(BoundedStep, StochasticGradientSpec):
     """Langevin dynamics in the latent space (Nguyen, Jagatap and Hegde, Algorithm 1)."""
 
     name: Literal["cs-sgld"] = "cs-sgld"
-    steps: Steps = 200
+    steps: Steps = 120
 
 
 class Gd(OptimiserSpec):

@@ -4,6 +4,10 @@ Dynamics", update 3.2 and Algorithm 1.
     z' = z − η (∇E(z) + λz/β) + sqrt(2η/β) ξ
 
 The chain stays at z if z' leaves the ball or lies further than r from z. It is biased by O(η).
+
+A chain that finds its own step size also searches for its start: through most of the burn-in each move
+carries on part of the last, which crosses the flat directions several times faster. Every kept draw, and
+every step of a chain with a given step size, follows the update above.
 """
 
 from typing import NamedTuple
@@ -20,6 +24,8 @@ FROZEN = 0.9
 # A secant taken on a plateau says nothing of the cliff beside it. So a tuned step is cut short if the energy
 # would move the coordinates further than this, in the root mean square: while tuning, and afterwards.
 TRUST = 0.5, 1.5
+# The search: its share of the burn-in, of the last move that it carries on, and of the noise's variance.
+SEARCH, MOMENTUM, SEARCH_NOISE = 0.75, 0.85, 0.05
 
 
 class State(NamedTuple):
@@ -27,6 +33,7 @@ class State(NamedTuple):
     step_size: Tensor
     curvature: Tensor
     peak: Tensor
+    move: Tensor
 
 
 class CsSgld(Sampler[State]):
@@ -36,7 +43,7 @@ class CsSgld(Sampler[State]):
 
     def init(self, energy: Energy, point: Point, controls: Controls, noise: Tensor) -> State:
         found = curvature.probe(energy, point, noise)
-        return State(point, _step_size(found, found, controls), found, found)
+        return State(point, _step_size(found, found, controls), found, found, torch.zeros_like(noise))
 
     def step(self, energy: Energy, state: State, controls: Controls, noise: Tensor) -> tuple[State, Tensor]:
         old, dimension = state.point, noise.shape[1]
@@ -44,7 +51,12 @@ class CsSgld(Sampler[State]):
         trusted = torch.where(controls.tuning, *TRUST) * dimension**0.5 / norm(old.grad)
         eta = given_or(controls.step_size, step_size.minimum(trusted)) * controls.decay
         variance = 2 * eta / controls.beta
-        move = variance.sqrt() * noise - eta * potential_grad(old, controls)
+        early = controls.step < SEARCH * controls.burn_in
+        searching = early & controls.step_size.isnan()
+        spread = torch.where(searching, SEARCH_NOISE * variance, variance).sqrt()
+        # It builds up as Nesterov's does, because the first steps rest on a rough guess of the curvature.
+        momentum = searching * (1 - 3 / (controls.step + 3)).clamp(max=MOMENTUM)
+        move = (spread * noise - eta * potential_grad(old, controls)).addcmul(momentum, state.move)
         new = energy(old.position + move)
 
         rejected = norm(new.position) > controls.radius
@@ -55,8 +67,9 @@ class CsSgld(Sampler[State]):
         found = torch.where(
             controls.tuning & rejected, 1.3 * curvature.stiffness(state.curvature, controls), found
         )
-        peak = torch.where(controls.step < 0.75 * controls.burn_in, found, state.peak.maximum(found))
-        return State(select(rejected, old, new), step_size, found, peak), ~rejected
+        peak = torch.where(early, found, state.peak.maximum(found))
+        moved = ~rejected
+        return State(select(rejected, old, new), step_size, found, peak, move * moved), moved
 
 
 def _step_size(found: Tensor, peak: Tensor, controls: Controls) -> Tensor:
