@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from genrecon.priors.generator import fast_dtype
 from genrecon.schema.base import InputError
 
 SAVE_SECONDS = 20.0
@@ -27,12 +28,20 @@ class Task(nn.Module):
         raise NotImplementedError
 
 
-def adam(network: nn.Module, rate: float, betas: tuple[float, float]) -> torch.optim.Optimizer:
-    return torch.optim.Adam([{"params": network.parameters(), "peak": rate}], rate, betas, fused=True)
+def adam(parameters: Iterable[Tensor], rate: float, betas: tuple[float, float]) -> torch.optim.Optimizer:
+    return torch.optim.Adam([{"params": parameters, "peak": rate}], rate, betas, fused=True)
+
+
+def muon(matrices: Iterable[Tensor], rate: float) -> torch.optim.Optimizer:
+    group = {"params": matrices, "peak": rate}
+    return torch.optim.Muon([group], rate, weight_decay=0.02, adjust_lr_fn="match_rms_adamw")
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type == "cuda":
+        fast = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        fast = fast_dtype(device) == torch.bfloat16
     return torch.autocast(device.type, torch.bfloat16, enabled=fast)
 
 

@@ -11,7 +11,7 @@ from torch.nn.utils.parametrizations import spectral_norm
 from genrecon.priors.networks import Dcgan, Denoiser, paper_layers
 from genrecon.schema.base import Shape
 from genrecon.training.checks import measure_batch_norm
-from genrecon.training.loop import Task, adam, mixed_precision
+from genrecon.training.loop import Task, adam, mixed_precision, muon
 from genrecon.training.settings import Settings
 
 
@@ -24,7 +24,7 @@ class Variational(Task):
         self.encoder = _critic(shape, settings.critic_width, 2 * settings.latent, lambda layer: layer)
         self.noise = settings.vae_noise
         _place(self, device)
-        self.optimisers = [adam(self, 2e-3, (0.9, 0.99))]
+        self.optimisers = [adam(self.parameters(), 2e-3, (0.9, 0.99))]
 
     def step(self, images: Tensor, random: torch.Generator) -> Tensor:
         with mixed_precision(images.device):
@@ -58,8 +58,8 @@ class Adversarial(Task):
         self.forget = min(1.0, max(0.002, 20 / settings.steps))
         _place(self, device)
         self.optimisers = [
-            adam(self.generator, 2e-4, (0.5, 0.999)),
-            adam(self.discriminator, 4e-4, (0.5, 0.999)),
+            adam(self.generator.parameters(), 2e-4, (0.5, 0.999)),
+            adam(self.discriminator.parameters(), 4e-4, (0.5, 0.999)),
         ]
 
     def step(self, images: Tensor, random: torch.Generator) -> Tensor:
@@ -80,13 +80,21 @@ class Adversarial(Task):
 
 
 class Denoising(Task):
-    """Least squares at log-uniform noise levels, weighted as in Karras et al. (2022)."""
+    """Least squares at log-uniform noise levels, weighted as in Karras et al. (2022).
+
+    The inner convolutions learn with Muon (Jordan et al., 2024), which needs several times fewer steps.
+    """
 
     def __init__(self, settings: Settings, shape: Shape, device: torch.device) -> None:
         super().__init__()
         self.denoiser = Denoiser(settings.denoiser_width, shape[0])
         _place(self, device)
-        self.optimisers = [adam(self, 0.048 / max(16, settings.denoiser_width), (0.9, 0.99))]
+        inner = (self.denoiser.blocks, self.denoiser.down, self.denoiser.up)
+        self.kernels = [weight for part in inner for weight in part.parameters() if weight.ndim == 4]
+        self.matrices = [_as_matrix(kernel.detach()) for kernel in self.kernels]
+        rest = [weight for weight in self.parameters() if all(weight is not each for each in self.kernels)]
+        rate = 0.048 / max(16, settings.denoiser_width)
+        self.optimisers = [adam(rest, rate, (0.9, 0.99)), muon(self.matrices, 2 * rate)]
 
     def step(self, images: Tensor, random: torch.Generator) -> Tensor:
         # One level from each of len(images) equal strata: a small batch then sees them all.
@@ -96,9 +104,23 @@ class Denoising(Task):
         noisy = images + sigma[:, None, None, None] * _normal(images.shape, random)
         with mixed_precision(images.device):
             guess = self.denoiser(noisy, sigma)
+        # The output is clipped when it is used, so overshooting a black or a white pixel is no error.
+        guess = torch.where((images.abs() >= 1) & (guess * images > 1), images, guess)
         loss: Tensor = ((guess - images).square().mean((1, 2, 3)) * (4 + sigma**-2)).mean()
-        _descend(self.optimisers[0], loss, clip=0.3)
+        self.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.parameters(), 0.3)
+        for matrix, kernel in zip(self.matrices, self.kernels, strict=True):
+            assert kernel.grad is not None
+            matrix.grad = _as_matrix(kernel.grad)
+        for optimiser in self.optimisers:
+            optimiser.step()
         return loss
+
+
+def _as_matrix(kernel: Tensor) -> Tensor:
+    """A channels-last kernel's own memory, in the two dimensions that Muon takes."""
+    return kernel.permute(0, 2, 3, 1).view(len(kernel), -1)
 
 
 def _critic(shape: Shape, width: int, outputs: int, wrap: Callable[[nn.Module], nn.Module]) -> nn.Module:
