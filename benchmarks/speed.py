@@ -21,19 +21,7 @@ from genrecon.schema.request import Request
 MODEL = "mnist-dcgan"
 PAPER = {"chains": 1, "step_size": 0.02, "beta": 1.0, "prior_weight": 0.0}
 # (steps, chains), in order of cost.
-LADDER = [
-    (20, 1),
-    (40, 1),
-    (70, 1),
-    (100, 1),
-    (150, 1),
-    (200, 1),
-    (150, 2),
-    (200, 2),
-    (200, 4),
-    (400, 4),
-    (400, 8),
-]
+LADDER = [(30, 1), (60, 1), (120, 1), (120, 2), (120, 4), (240, 4), (480, 4), (480, 8)]
 Row = tuple[str, str, str, str]
 
 
@@ -153,8 +141,9 @@ class Bench:
         )
         with FlopCounterMode(display=False) as counter:
             latents = torch.zeros(1, self.model.manifest.latent, device=self.engine.device)
-            plain_loop(self.network, self.matrix(157), self.matrix(157)[:, 0], latents, 1, 0.02, 1.0)
-        side, flops = 8192 if self.cuda else 2048, counter.get_total_flops()
+            self.network(latents).flatten(1) @ self.matrix(157).T
+        # The pull-back costs as much again.
+        side, flops = 8192 if self.cuda else 2048, 2 * counter.get_total_flops()
         square = torch.randn(side, side, device=self.engine.device, dtype=self.engine.warm(MODEL).dtype)
         rate = 2 * side**3 / min(timed(lambda: square @ square)[0] for _ in range(6))
         floor = f"{flops / 1e9:.2f} GFLOP a step at {rate / 1e9:,.0f} GFLOP/s: {rate / flops:,.0f}"

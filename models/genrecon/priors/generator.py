@@ -14,7 +14,7 @@ from genrecon.priors.tiled import TiledDcgan
 # [batch, d] -> (float32 images [batch, n] in [-1, 1], the function from their gradient to the latents')
 Generator = Callable[[Tensor], tuple[Tensor, PullBack]]
 
-# Tiling pays from this many channels in the first doubling on.
+# Tiling pays from this many channels in the first doubling on. With AVX-512 the library's is faster.
 TILED_CHANNELS = 256
 
 
@@ -54,6 +54,7 @@ def differentiable(
         from genrecon.priors.fused import fused_or_plain
 
         return fused_or_plain(network, device, dtype)
-    if device.type == "cpu" and dtype == torch.float32 and len(fold(network)[1].weight) >= TILED_CHANNELS:
+    narrow_cpu = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() != "AVX512"
+    if narrow_cpu and dtype == torch.float32 and len(fold(network)[1].weight) >= TILED_CHANNELS:
         return TiledDcgan(network)
     return FoldedDcgan(network, device, dtype)

@@ -112,7 +112,7 @@ class Separable(Operator):
         if not self.split:
             return signed
         total = Separable(self.shape, np.abs(self.left), np.abs(self.right), self.picks).forward(flat)
-        return np.stack([total + signed, total - signed], axis=2).reshape(len(flat), -1) / 2
+        return np.asarray(np.stack([total + signed, total - signed], axis=2).reshape(len(flat), -1) / 2)
 
     def fold(self, readings: Array) -> tuple[Array, float]:
         # Only the differences are used, because they cancel ambient light.
