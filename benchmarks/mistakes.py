@@ -15,6 +15,7 @@ from genrecon.schema.request import Request
 
 # What was measured, given x in [0, 1], and what the request then gets wrong.
 MISTAKES = {
+    "nothing wrong": (lambda x: x, {}),
     "wrong seed": (lambda x: x, {"sensing": {"kind": "gaussian", "seed": 1}}),
     "was [-1, 1]": (lambda x: 2 * x - 1, {}),
     "said [-1, 1]": (lambda x: x, {"pixel_range": (-1, 1)}),
@@ -23,10 +24,11 @@ MISTAKES = {
 }
 
 
-def flagged(engine: Engine, model: str, truth: Array, m: int, mistake: str) -> int:
+def flagged(engine: Engine, model: str, truth: Array, m: int, mistake: str, noise_std: float | None) -> int:
     measured, fields = MISTAKES[mistake]
     # The fit is judged before refinement, so leaving that out only saves time.
-    result = engine.reconstruct(gaussian_request(model, measured(truth), m, refine="none", **fields))
+    request = gaussian_request(model, measured(truth), m, refine="none", noise_std=noise_std, **fields)
+    result = engine.reconstruct(request)
     return sum(not each.fits for each in result.summary.diagnostics)
 
 
@@ -53,11 +55,13 @@ def main() -> None:
     args = parser.parse_args()
     engine, truth = Engine(), load_images(args.data, args.model, args.images)
     prefix = f"{args.model}-{args.m}-{args.images}"
-    counts = [
-        kept(args.out, f"{prefix}-{name}", partial(flagged, engine, args.model, truth, args.m, name))
-        for name in MISTAKES
-    ]
-    print_table(["model", "m", "images", *MISTAKES], [[f"`{args.model}`", args.m, len(truth), *counts]])
+
+    def row(noise_std: float | None) -> list[object]:
+        count = partial(flagged, engine, args.model, truth, args.m, noise_std=noise_std)
+        counts = [kept(args.out, f"{prefix}-{name}-{noise_std}", partial(count, name)) for name in MISTAKES]
+        return [f"`{args.model}`", args.m, "left out" if noise_std is None else noise_std, *counts]
+
+    print_table(["model", "m", "`noise_std`", *MISTAKES], map(row, (0, None)))
     theirs = from_deepinv(engine, args.model, truth[:4], 4 * args.m)
     print(f"\ndeepinv's own measurements, from its seed: {theirs:.1f} dB at m = {4 * args.m}")
     if args.clothes:

@@ -83,7 +83,9 @@ def main() -> None:
         gains = [f"{np.mean(cell['psnr']) - np.mean(cell['unrefined']):+.1f}" for cell in cells]
         ratios = [ratio for cell in cells if (ratio := honesty(cell)[0])]
         exact = f"{np.mean(cells[0]['psnr']):.1f}"
-        return [name, exact, *gains, f"{min(ratios):.1f} to {max(ratios):.1f}", honesty(cells[0])[1]]
+        covered = min((honesty(cell)[1] for cell in cells), key=lambda share: float(share[:-1]))
+        flagged = " ".join(str(cell["fits"].count(False)) for cell in cells)
+        return [name, exact, *gains, f"{min(ratios):.1f} to {max(ratios):.1f}", covered, flagged]
 
     header = [
         "operator",
@@ -96,7 +98,7 @@ def main() -> None:
         "20 undeclared",
         "10 undeclared",
     ]
-    header += ["estimated / true MSE", "±2 std covers, exact"]
+    header += ["estimated / true MSE", "±2 std covers, least", "flagged"]
     print_table(header, (row(*each) for each in operators(truth[0].size, args.m).items()))
     ours, theirs = kept(args.out, f"{prefix}-bare", partial(without_denoiser, args.model, truth, args.m))
     print(f"\nGaussian A without the denoiser: {ours:.1f} dB; total variation: {theirs:.1f} dB")

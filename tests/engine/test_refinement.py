@@ -79,6 +79,35 @@ def test_a_wrong_convention_is_flagged(engine, digits, scale, change, noise_std)
     )
 
 
+@pytest.mark.parametrize(
+    ("measured_in", "said", "fits"),
+    [((0, 1), (0, 1), True), ((-1, 1), (-1, 1), True), ((-1, 1), (0, 1), False), ((0, 1), (-1, 1), False)],
+)
+def test_a_photograph_in_the_other_range_is_flagged(engine, models, measured_in, said, fits):
+    photographs = generated(models.load("cifar10-dcgan"), 8, seed=2)
+    # One with no dark part looks the same in both ranges.
+    photographs = photographs[(photographs < 0.4).mean((1, 2, 3)) > 0.05]
+    measured = np.interp(photographs, (0, 1), measured_in)
+    settings = {"pixel_range": said, "noise_std": None, "refine": "none"}
+    result = engine.reconstruct(request_for("cifar10-dcgan", measured, 192, **settings))
+    assert [each.fits for each in result.summary.diagnostics] == [fits] * 7
+
+
+def test_zero_one_patterns_of_a_photograph_do_as_well_as_signs(engine, models):
+    truth, found = generated(models.load("cifar10-vae"), 2), {}
+    for values in ("signs", "binary"):
+        sensing = {"kind": "bernoulli", "seed": 0, "values": values}
+        result = engine.reconstruct(request_for("cifar10-dcgan", truth, 384, sensing, sampler=QUICK))
+        found[values] = psnr(result.images, truth)
+    assert found["binary"] > found["signs"] - 1
+
+
+def test_measurements_drowned_in_noise_leave_a_wide_error_bar(engine, models):
+    truth = generated(models.load("cifar10-dcgan"), 4)
+    result = engine.reconstruct(request_for("cifar10-dcgan", truth, 96, noise=30.0, sampler={"steps": 40}))
+    assert 0.5 < ratio(result, truth) < 2
+
+
 def test_low_order_patterns_of_a_photograph_are_not_flagged(engine, models):
     truth = generated(models.load("cifar10-vae"), 1)
     result = engine.reconstruct(

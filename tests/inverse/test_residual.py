@@ -30,5 +30,5 @@ def test_it_is_the_gaussian_posterior_when_the_deviation_is_gaussian(noise, decl
     gain = torch.linalg.solve(rows @ covariance @ rows.T + noise * torch.eye(RANK), rows @ covariance)
     variance = (covariance - covariance @ rows.T @ gain).diagonal().mean()
     assert (found.image - target.double() @ gain).square().mean() < 0.03 * variance
-    assert found.variance.mean().item() / residual.TAILS == pytest.approx(float(variance), rel=0.2)
+    assert found.variance.mean().item() == pytest.approx(float(variance), rel=0.2)
     assert found.noise.mean().item() == pytest.approx(noise, rel=0.2)

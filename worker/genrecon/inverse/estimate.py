@@ -43,7 +43,7 @@ def estimate(prior: Prior, evidence: Evidence, how: Refinement) -> Estimate:
     else:
         refined = vamp(prior, evidence) if how == "vamp" else residual_step(prior, evidence, expected)
     share = (usual / expected.mean(1, keepdim=True)).clamp(min=1)
-    return Estimate(*refined, fits(evidence, prior.manifest.model_error * share))
+    return Estimate(*refined, fits(evidence, prior.manifest.model_error, share))
 
 
 def _unrefined(evidence: Evidence, expected: Tensor, usual: Tensor, shape: Shape) -> Refined:

@@ -22,8 +22,9 @@ ROUNDS = 6
 ITERATIONS = 8
 # How firmly the size of r is held to the model's: a share of the measurements, counted as already seen.
 BELIEF = 0.15
-# Real deviations are not Gaussian, and leave this much more error than the simulated ones.
-TAILS = 1.5
+# Real deviations are not Gaussian, and leave this much more error than the simulated ones: where they sit on
+# a few pixels, as a digit's do, and where they are spread evenly, as a photograph's are.
+SPARSE_TAILS, EVEN_TAILS = 1.85, 1.0
 
 
 def residual_step(prior: Prior, evidence: Evidence, usual: Tensor) -> Refined:
@@ -75,9 +76,11 @@ def residual_step(prior: Prior, evidence: Evidence, usual: Tensor) -> Refined:
     rest = left * diagonal / (diagonal + ridge + 1e-30)
     found = covariance(rowwise(projection.lift, weights)) + rowwise(projection.lift, rest)
     errors = (found - drawn)[:, 1:].square().mean(1)
-    # The chains have already absorbed part of the residual, so a small one is no sign of a small error.
     wider = (usual + deviation.widened(evidence.spread, shape)) / expected
-    variance = TAILS * errors * size[:, 0].clamp(min=1) * wider.clamp(min=1)
+    even = expected.mean(1, keepdim=True).square() / expected.square().mean(1, keepdim=True)
+    tails = SPARSE_TAILS + even * (EVEN_TAILS - SPARSE_TAILS)
+    # The chains absorb much of a sparse deviation, so there a small residual is no sign of a small error.
+    variance = tails * errors * size[:, 0].maximum(size[:, 0] ** even.square()) * wider.clamp(min=1)
     return Refined(evidence.mean + size[:, 0].sqrt() * found[:, 0], variance, noise[:, 0])
 
 

@@ -30,8 +30,9 @@ def vamp(prior: Prior, evidence: Evidence) -> Refined:
     projection, n, measured = evidence.projection(), evidence.mean.shape[1], evidence.measured
     unknown, declared = evidence.noise.isnan(), evidence.noise.nan_to_num(0) * evidence.noise_shape
     rank = measured.sum(1, keepdim=True)
+    brightness = projection.project(torch.ones_like(evidence.mean)).square()
     guess, history = evidence.mean, []
-    error = evidence.spread.mean(1, keepdim=True) + prior.manifest.model_error
+    error = first_error = evidence.spread.mean(1, keepdim=True) + prior.manifest.model_error
     for probe in evidence.normals(2, ROUNDS, n).sign().unbind(1):
         residual = evidence.target - projection.project(guess)
         squares = residual.square()
@@ -51,10 +52,10 @@ def vamp(prior: Prior, evidence: Evidence) -> Refined:
         level = (typical * n / rank - own).clamp(min=0)
         # Evidence too weak for the denoiser's range is scaled down into it.
         shrink = (Denoiser.MAX_SIGMA**2 / level).clamp(max=1)
-        noisy, level = (
-            guess + projection.lift(residual * precision) * (shrink * n / information),
-            level * shrink,
-        )
+        step = projection.lift(residual * precision) * (shrink * n / information)
+        # 0/1 patterns measure the mean brightness in full, so it needs none of the gain that the rest does.
+        gain = (precision * brightness).sum(1, keepdim=True) * shrink / information
+        noisy, level = guess + step - step.mean(1, keepdim=True) * (1 - 1 / gain.clamp(min=1)), level * shrink
 
         sigma = level.sqrt().clamp(min=Denoiser.MIN_SIGMA)
         pair = torch.cat([noisy, noisy + PROBE * sigma * probe])
@@ -63,7 +64,9 @@ def vamp(prior: Prior, evidence: Evidence) -> Refined:
         divergence = (response * probe).mean(1, keepdim=True).clamp(0.001, 0.9)
         error = level * divergence / (1 - divergence)
         guess = guess.lerp((clean - divergence * noisy) / (1 - divergence), DAMPING)
-        history.append((clean, response.square(), level * divergence, typical - error))
+        # What the evidence was too weak to correct is still there.
+        mse = (level * divergence).maximum((1 - shrink) * first_error / MARGIN)
+        history.append((clean, response.square(), mse, typical - error))
     images, responses, errors, noises = (torch.stack(each) for each in zip(*history[-AVERAGED:], strict=True))
 
     image, mse = images.mean(0), errors.mean(0)
