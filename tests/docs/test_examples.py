@@ -39,7 +39,9 @@ def test_an_example_recovers_its_image(path, run_python, capsys):
     assert scores and min(scores) > 20, printed
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/quickstart.md", "docs/client.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/quickstart.md", "docs/client.md", "docs/architecture.md"]
+)
 def test_the_code_on_a_page_runs_in_order(page, run_python, server):
     blocks = re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
     assert "python" in dict(blocks)

@@ -106,6 +106,7 @@ def test_measurements_drowned_in_noise_leave_a_wide_error_bar(engine, models):
     truth = generated(models.load("cifar10-dcgan"), 4)
     result = engine.reconstruct(request_for("cifar10-dcgan", truth, 96, noise=30.0, sampler={"steps": 40}))
     assert 0.5 < ratio(result, truth) < 2
+    assert psnr(result.images, truth) > psnr(result.sampler_mean, truth) - 0.1
 
 
 def test_low_order_patterns_of_a_photograph_are_not_flagged(engine, models):

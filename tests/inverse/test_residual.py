@@ -12,7 +12,8 @@ SHAPE, N, RANK, IMAGES = (3, 12, 12), 432, 150, 12
 
 
 @pytest.mark.parametrize(("noise", "declared"), [(0.0, True), (0.02, True), (0.02, False)])
-def test_it_is_the_gaussian_posterior_when_the_deviation_is_gaussian(noise, declared):
+def test_it_is_the_gaussian_posterior_when_the_deviation_is_gaussian(noise, declared, monkeypatch):
+    monkeypatch.setattr(residual, "SPARSE_TAILS", 1.0)
     torch.manual_seed(0)
     prior = Prior(Models(flat=Linear(shape=SHAPE)).load("flat"), CPU, torch.float32)
     usual, rows = 0.02 + 0.08 * torch.rand(1, N), torch.linalg.qr(torch.randn(N, RANK))[0].T

@@ -22,9 +22,9 @@ ROUNDS = 6
 ITERATIONS = 8
 # How firmly the size of r is held to the model's: a share of the measurements, counted as already seen.
 BELIEF = 0.15
-# Real deviations are not Gaussian, and leave this much more error than the simulated ones: where they sit on
-# a few pixels, as a digit's do, and where they are spread evenly, as a photograph's are.
-SPARSE_TAILS, EVEN_TAILS = 1.85, 1.0
+# A deviation that sits on a few pixels, as a digit's does, is not Gaussian, and leaves this much more error
+# than the simulated ones. Noise hides the difference.
+SPARSE_TAILS = 2.05
 
 
 def residual_step(prior: Prior, evidence: Evidence, usual: Tensor) -> Refined:
@@ -78,7 +78,8 @@ def residual_step(prior: Prior, evidence: Evidence, usual: Tensor) -> Refined:
     errors = (found - drawn)[:, 1:].square().mean(1)
     wider = (usual + deviation.widened(evidence.spread, shape)) / expected
     even = expected.mean(1, keepdim=True).square() / expected.square().mean(1, keepdim=True)
-    tails = SPARSE_TAILS + even * (EVEN_TAILS - SPARSE_TAILS)
+    hidden = (measured * ridge / (diagonal + ridge + 1e-30)).sum(2) / rank[:, 0]
+    tails = 1 + (SPARSE_TAILS - 1) * (1 - even) * (1 - 0.6 * hidden)
     # The chains absorb much of a sparse deviation, so there a small residual is no sign of a small error.
     variance = tails * errors * size[:, 0].maximum(size[:, 0] ** even.square()) * wider.clamp(min=1)
     return Refined(evidence.mean + size[:, 0].sqrt() * found[:, 0], variance, noise[:, 0])

@@ -9,6 +9,7 @@ on the residual.
 import torch
 from torch import Tensor
 
+from genrecon.inverse.basis import Projection
 from genrecon.inverse.deviation import blur
 from genrecon.inverse.evidence import Evidence, Refined
 from genrecon.inverse.noise import fitted_variance, variance_beside_noise
@@ -64,21 +65,37 @@ def vamp(prior: Prior, evidence: Evidence) -> Refined:
         divergence = (response * probe).mean(1, keepdim=True).clamp(0.001, 0.9)
         error = level * divergence / (1 - divergence)
         guess = guess.lerp((clean - divergence * noisy) / (1 - divergence), DAMPING)
-        # What the evidence was too weak to correct is still there.
-        mse = (level * divergence).maximum((1 - shrink) * first_error / MARGIN)
-        history.append((clean, response.square(), mse, typical - error))
-    images, responses, errors, noises = (torch.stack(each) for each in zip(*history[-AVERAGED:], strict=True))
-
-    image, mse = images.mean(0), errors.mean(0)
-    noise = torch.where(unknown, noises.mean(0).clamp(min=0), evidence.noise)
-    trust = measured * (mse + 1e-12) / (mse + 1e-12 + noise * evidence.noise_shape)
-    image = image + projection.lift(trust * (evidence.target - projection.project(image)))
-    return Refined(
-        image, MARGIN * mse * _error_map(responses.mean(0), evidence.spread, prior.manifest.shape), noise
+        # Below its least level, the denoiser errs more than the true level says.
+        mse = level.lerp(sigma.square(), 0.3) * divergence
+        history.append((clean, response.square(), mse, typical - error, shrink))
+    image, response, mse, noise, shrink = (
+        torch.stack(each).mean(0) for each in zip(*history[-AVERAGED:], strict=True)
     )
 
+    # Scaled-down evidence adds the same noise round after round, so chains that were told of it do better.
+    weak = (2 * (1 - shrink)).clamp(max=1)
+    image = image.lerp(evidence.mean, weak * ~unknown)
+    mse = (MARGIN * mse).lerp(first_error, torch.where(unknown, weak / 2, weak))
+    noise = torch.where(unknown, noise.clamp(min=0), evidence.noise)
+    trust = measured * (mse + 1e-12) / (mse + 1e-12 + noise * evidence.noise_shape)
+    where = _error_map(response, evidence.spread, weak, prior.manifest.shape)
+    missing = trust * (evidence.target - projection.project(image))
+    return Refined(image + _correction(projection, missing, where), mse * where, noise)
 
-def _error_map(response: Tensor, spread: Tensor, shape: Shape) -> Tensor:
+
+def _correction(projection: Projection, missing: Tensor, where: Tensor) -> Tensor:
+    """A change that supplies the `missing` coordinates, mostly from the pixels that are in doubt."""
+    change = torch.zeros_like(where)
+    for _ in range(4):
+        direction = where * projection.lift(missing)
+        seen = projection.project(direction)
+        length = (missing * seen).sum(1, keepdim=True) / seen.square().sum(1, keepdim=True).clamp(min=1e-30)
+        change, missing = change + length * direction, missing - length * seen
+    return change + projection.lift(missing)
+
+
+def _error_map(response: Tensor, spread: Tensor, weak: Tensor, shape: Shape) -> Tensor:
     """With a mean of 1. The error lies where the denoiser follows its input and where chains disagree."""
     local, doubtful = response.lerp(blur(response, shape), 0.3) + 1e-12, blur(spread, shape) + 1e-12
-    return 0.78 * local / local.mean(1, keepdim=True) + 0.2 * doubtful / doubtful.mean(1, keepdim=True) + 0.02
+    local, doubtful = (each / each.mean(1, keepdim=True) for each in (local, doubtful))
+    return 0.98 * local.lerp(doubtful, 0.2 + 0.5 * weak) + 0.02
