@@ -7,7 +7,7 @@ from genrecon.inverse.evidence import Evidence
 
 # The residual's variance may be this many times the model's usual error: from the fewer, for a faint signal,
 # to the more, as this share of the signal's power allows.
-MODEL_ERRORS, SIGNAL_SHARE = (2.5, 5.0), 0.05
+MODEL_ERRORS, SIGNAL_SHARE = (2.5, 5.0), 0.1
 # Undeclared noise may have up to this share of the signal's power. A wrong seed looks like more than that.
 MOST_NOISE = 0.15
 # Measurements this weak (2% of the pixel range) of a picture this dark: the declared range is too wide.
