@@ -45,5 +45,7 @@ def _darker_than_black(evidence: Evidence, weight: Tensor, share: Tensor) -> Ten
     seen = weight * projection.project(shadows)
     along, length = (excess * seen).sum(1, keepdim=True), seen.norm(dim=1, keepdim=True)
     # Coarse patterns see neighbouring pixels' errors add up, so chance goes further there.
-    scatter = share.sqrt() * excess.norm(dim=1, keepdim=True) / evidence.measured.sum(1, keepdim=True).sqrt()
-    return along > length * (BELOW_BLACK * length).maximum(STANDARD_ERRORS * scatter)
+    scatter: Tensor = (
+        share.sqrt() * excess.norm(dim=1, keepdim=True) / evidence.measured.sum(1, keepdim=True).sqrt()
+    )
+    return torch.gt(along, length * torch.maximum(BELOW_BLACK * length, STANDARD_ERRORS * scatter))
