@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import torch
@@ -32,9 +32,23 @@ def adam(parameters: Iterable[Tensor], rate: float, betas: tuple[float, float]) 
     return torch.optim.Adam([{"params": parameters, "peak": rate}], rate, betas, fused=True)
 
 
-def muon(matrices: Iterable[Tensor], rate: float) -> torch.optim.Optimizer:
+def muon(kernels: Sequence[Tensor], rate: float) -> torch.optim.Optimizer:
+    """For channels-last kernels. Muon takes only matrices, so it is given views of their memory."""
+    matrices = [_as_matrix(kernel.detach()) for kernel in kernels]
+
+    def lend_gradients(*_: object) -> None:
+        for matrix, kernel in zip(matrices, kernels, strict=True):
+            assert kernel.grad is not None
+            matrix.grad = _as_matrix(kernel.grad)
+
     group = {"params": matrices, "peak": rate}
-    return torch.optim.Muon([group], rate, weight_decay=0.02, adjust_lr_fn="match_rms_adamw")
+    optimiser = torch.optim.Muon([group], rate, weight_decay=0.02, adjust_lr_fn="match_rms_adamw")
+    optimiser.register_step_pre_hook(lend_gradients)
+    return optimiser
+
+
+def _as_matrix(kernel: Tensor) -> Tensor:
+    return kernel.permute(0, 2, 3, 1).view(len(kernel), -1)
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

@@ -35,7 +35,7 @@ class Variational(Task):
         misfit = (decoded - images).square().sum() / (2 * self.noise**2)
         divergence: Tensor = (mean.square() + log_variance.exp() - 1 - log_variance).sum() / 2
         loss = (misfit + divergence) / images.numel()
-        _descend(self.optimisers[0], loss, clip=5.0)
+        _descend(self, loss, *self.optimisers, clip=5.0)
         return loss
 
     def result(self) -> Dcgan:
@@ -66,10 +66,10 @@ class Adversarial(Task):
         with mixed_precision(images.device):
             made = self.generator(_normal((len(images), self.latent), random)).float()
             real, fake = self.discriminator(torch.cat([images, made.detach()])).float().chunk(2)
-        _descend(self.optimisers[1], softplus(-real).mean() + softplus(fake).mean())
+        _descend(self.discriminator, softplus(-real).mean() + softplus(fake).mean(), self.optimisers[1])
         with mixed_precision(images.device):
             loss = softplus(-self.discriminator(made).float()).mean()
-        _descend(self.optimisers[0], loss)
+        _descend(self.generator, loss, self.optimisers[0])
         for average, current in zip(self.average.parameters(), self.generator.parameters(), strict=True):
             average.lerp_(current.detach(), self.forget)
         return loss
@@ -90,11 +90,10 @@ class Denoising(Task):
         self.denoiser = Denoiser(settings.denoiser_width, shape[0])
         _place(self, device)
         inner = (self.denoiser.blocks, self.denoiser.down, self.denoiser.up)
-        self.kernels = [weight for part in inner for weight in part.parameters() if weight.ndim == 4]
-        self.matrices = [_as_matrix(kernel.detach()) for kernel in self.kernels]
-        rest = [weight for weight in self.parameters() if all(weight is not each for each in self.kernels)]
+        kernels = [weight for part in inner for weight in part.parameters() if weight.ndim == 4]
+        rest = [weight for weight in self.parameters() if all(weight is not each for each in kernels)]
         rate = 0.048 / max(16, settings.denoiser_width)
-        self.optimisers = [adam(rest, rate, (0.9, 0.99)), muon(self.matrices, 2 * rate)]
+        self.optimisers = [adam(rest, rate, (0.9, 0.99)), muon(kernels, 2 * rate)]
 
     def step(self, images: Tensor, random: torch.Generator) -> Tensor:
         # One level from each of len(images) equal strata: a small batch then sees them all.
@@ -107,20 +106,8 @@ class Denoising(Task):
         # The output is clipped when it is used, so overshooting a black or a white pixel is no error.
         guess = torch.where((images.abs() >= 1) & (guess * images > 1), images, guess)
         loss: Tensor = ((guess - images).square().mean((1, 2, 3)) * (4 + sigma**-2)).mean()
-        self.zero_grad()
-        loss.backward()
-        nn.utils.clip_grad_norm_(self.parameters(), 0.3)
-        for matrix, kernel in zip(self.matrices, self.kernels, strict=True):
-            assert kernel.grad is not None
-            matrix.grad = _as_matrix(kernel.grad)
-        for optimiser in self.optimisers:
-            optimiser.step()
+        _descend(self, loss, *self.optimisers, clip=0.3)
         return loss
-
-
-def _as_matrix(kernel: Tensor) -> Tensor:
-    """A channels-last kernel's own memory, in the two dimensions that Muon takes."""
-    return kernel.permute(0, 2, 3, 1).view(len(kernel), -1)
 
 
 def _critic(shape: Shape, width: int, outputs: int, wrap: Callable[[nn.Module], nn.Module]) -> nn.Module:
@@ -143,10 +130,13 @@ def _normal(shape: tuple[int, ...], random: torch.Generator) -> Tensor:
     return torch.randn(shape, generator=random, device=random.device)
 
 
-def _descend(optimiser: torch.optim.Optimizer, loss: Tensor, clip: float | None = None) -> None:
-    parameters = optimiser.param_groups[0]["params"]
-    optimiser.zero_grad()
+def _descend(
+    network: nn.Module, loss: Tensor, *optimisers: torch.optim.Optimizer, clip: float | None = None
+) -> None:
+    parameters = list(network.parameters())
+    network.zero_grad()
     loss.backward(inputs=parameters)
     if clip is not None:
         nn.utils.clip_grad_norm_(parameters, clip)
-    optimiser.step()
+    for optimiser in optimisers:
+        optimiser.step()
