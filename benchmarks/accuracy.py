@@ -78,7 +78,8 @@ def row(engine: Engine, args: argparse.Namespace, model: str, m: int) -> list[ob
     cells.append(f"{theirs('deepinv', few):.1f} ({exact['psnr'][:few].mean():.1f})" if few else "")
     unknown = ours(args.undeclared_images, None)["psnr"] if args.undeclared_images else []
     cells.append(f"{(unknown - exact['psnr'][: len(unknown)]).mean():+.2f}" if len(unknown) else "")
-    return [*cells, *honesty(exact), f"{len(truth) - exact['fits'].sum()}, {exact['warned'].sum()}"]
+    ratio, covered = honesty(exact)
+    return [*cells, ratio, f"{covered:.1%}", f"{len(truth) - exact['fits'].sum()}, {exact['warned'].sum()}"]
 
 
 def main() -> None:

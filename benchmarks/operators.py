@@ -83,7 +83,7 @@ def main() -> None:
         gains = [f"{np.mean(cell['psnr']) - np.mean(cell['unrefined']):+.1f}" for cell in cells]
         ratios = [ratio for cell in cells if (ratio := honesty(cell)[0])]
         exact = f"{np.mean(cells[0]['psnr']):.1f}"
-        covered = min((honesty(cell)[1] for cell in cells), key=lambda share: float(share[:-1]))
+        covered = f"{min(honesty(cell)[1] for cell in cells):.1%}"
         flagged = " ".join(str(cell["fits"].count(False)) for cell in cells)
         return [name, exact, *gains, f"{min(ratios):.1f} to {max(ratios):.1f}", covered, flagged]
 

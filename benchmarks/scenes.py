@@ -51,12 +51,11 @@ def score(result: Result, truth: Array) -> dict[str, list[float]]:
     return {name: values.tolist() for name, values in figures.items()}
 
 
-def honesty(scores: dict[str, Any]) -> tuple[float | str, str]:
+def honesty(scores: dict[str, Any]) -> tuple[float | str, float]:
     """The median of estimated over true MSE below the cap, and how much of the subject ±2 std covers."""
     ratios = np.array(scores["ratio"])[np.array(scores["psnr"]) < CAP - 1e-6]
-    return float(np.median(ratios)) if len(
-        ratios
-    ) else "", f"{np.sum(scores['covered']) / np.sum(scores['subject']):.1%}"
+    median = float(np.median(ratios)) if len(ratios) else ""
+    return median, float(np.sum(scores["covered"]) / np.sum(scores["subject"]))
 
 
 def operator_for(
