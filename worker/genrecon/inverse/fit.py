@@ -39,10 +39,10 @@ def fits(evidence: Evidence, model_error: float, share: Tensor) -> Tensor:
 
 def _darker_than_black(evidence: Evidence, weight: Tensor, share: Tensor) -> Tensor:
     """A bright photograph on [-1, 1] passes for a dark one on [0, 1], but for its shadows."""
-    projection, shadows = evidence.projection(), (evidence.mean < SHADOW).float()
-    blackened = evidence.mean - shadows * (1 + evidence.mean)
+    projection, shadows = evidence.projection(), evidence.mean < SHADOW
+    blackened = evidence.mean.masked_fill(shadows, -1)
     excess = weight * (projection.project(blackened) - evidence.target)
-    seen = weight * projection.project(shadows)
+    seen = weight * projection.project(shadows.float())
     along, length = (excess * seen).sum(1, keepdim=True), seen.norm(dim=1, keepdim=True)
     # Coarse patterns see neighbouring pixels' errors add up, so chance goes further there.
     scatter: Tensor = (
