@@ -10,10 +10,10 @@ import torch
 from benchmarks.baselines import total_variation
 from benchmarks.scenes import honesty, kept, load_images, operator_for, print_table, psnr, score
 from genrecon.engine import Engine
+from genrecon.operators import array_id
 from genrecon.priors.folder import Model
 from genrecon.schema.arrays import Array
 from genrecon.schema.request import Request
-from genrecon.sensing import matrix_id
 
 NOISES = [(None, True), *((snr, declared) for declared in (True, False) for snr in (40, 20, 10))]
 
@@ -28,7 +28,7 @@ def operators(n: int, m: int) -> dict[str, tuple[dict, int | None, Array | None]
         "hadamard": ({"kind": "hadamard"}, m, None),
         "mask": ({"kind": "mask", "seed": 0}, 2 * m, None),
         "downsample": ({"kind": "downsample", "factor": 4}, None, None),
-        "matrix, uneven and repeated rows": ({"kind": "matrix", "id": matrix_id(uneven)}, None, uneven),
+        "matrix, uneven and repeated rows": ({"kind": "matrix", "id": array_id(uneven)}, None, uneven),
     }
 
 

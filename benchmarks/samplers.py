@@ -13,10 +13,10 @@ import torch
 from genrecon.client import Client
 from genrecon.engine import Engine
 from genrecon.experiments.report import table
+from genrecon.operators import build
 from genrecon.schema.request import Recipe
 from genrecon.schema.sampler import SPECS
 from genrecon.schema.sensing import Gaussian
-from genrecon.sensing.build import build
 
 
 def main() -> None:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
+from genrecon.operators import Operator, build
 from genrecon.schema.arrays import Array
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
 from genrecon.schema.sensing import Sensing
-from genrecon.sensing import Operator, build
 
 CAP = 48.0
 

@@ -4,25 +4,25 @@ import numpy as np
 import torch
 from pydantic import TypeAdapter
 
+from genrecon.operators import array_id, build
 from genrecon.priors.folder import Model
 from genrecon.priors.networks import Dcgan, paper_layers
 from genrecon.priors.registry import Registry
 from genrecon.schema.manifest import ExportedSpec, Manifest
 from genrecon.schema.request import Request
 from genrecon.schema.sensing import Sensing
-from genrecon.sensing import build, matrix_id
 
 CPU = torch.device("cpu")
 
 
 def spec_of(sensing):
     if isinstance(sensing, np.ndarray):
-        sensing = {"kind": "matrix", "id": matrix_id(sensing)}
+        sensing = {"kind": "matrix", "id": array_id(sensing)}
     return TypeAdapter(Sensing).validate_python(sensing)
 
 
 def operator_of(sensing, shape, m=None):
-    return build(spec_of(sensing), shape, m, sensing if isinstance(sensing, np.ndarray) else None)
+    return build(spec_of(sensing), shape, m, *([sensing] if isinstance(sensing, np.ndarray) else []))
 
 
 def request_for(model, images, m=None, sensing=None, noise=0.0, **fields):

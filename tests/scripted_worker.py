@@ -32,7 +32,7 @@ class ScriptedEngine:
     def busy(self):
         return bool(self.jobs)
 
-    def submit(self, key, request, matrix):
+    def submit(self, key, request, *arrays, owner=""):
         self.jobs[key] = request, time.monotonic()
 
     def cancel(self, key):

@@ -10,7 +10,6 @@ import torch
 from genrecon.engine import Engine
 from genrecon.engine.operators import OperatorCache
 from genrecon.schema.request import Request
-from genrecon.schema.result import ARRAYS
 from tests.parts import CPU, Linear, Models, generated, request_for, run_all, spec_of
 
 
@@ -35,7 +34,7 @@ def test_a_request_repeats_exactly_from_what_it_resolved_to(engine, models):
     first = engine.reconstruct(request)
     echoed = first.summary.resolved.request.model_dump(mode="json")
     again = engine.reconstruct(Request(**echoed, measurements=request.measurements))
-    for name in ARRAYS:
+    for name in first.arrays():
         np.testing.assert_array_equal(getattr(first, name), getattr(again, name))
     assert not np.array_equal(engine.reconstruct(request).latents, first.latents)
 
@@ -155,7 +154,7 @@ def test_the_operator_cache_shares_and_stays_within_its_bound():
     cache = OperatorCache(CPU, 20_000)
 
     def get(seed):
-        return cache.get(spec_of({"kind": "gaussian", "seed": seed}), (1, 8, 8), 20, None)
+        return cache.get(spec_of({"kind": "gaussian", "seed": seed}), (1, 8, 8), 20)
 
     first = get(0)
     assert get(0) is first

@@ -45,7 +45,10 @@ def test_the_factors_give_the_coordinates_and_the_loss(name):
     noisy = observe(factored, y, pixel_range, None, CPU)
     residual = (basis.project(torch.tensor(other).float().flatten(1)) - noisy.target).double()
     loss = float((residual.square() / noisy.noise_shape).sum()) * noisy.unit**2 + noisy.outside[0]
-    wanted = ((operator.fold(y)[0] - operator.forward(pixel_range.pixels(other).reshape(1, -1))) ** 2).sum()
+    wanted = (
+        (operator.fold(y)[0] - operator.scale * operator.forward(pixel_range.pixels(other).reshape(1, -1)))
+        ** 2
+    ).sum()
     assert loss == pytest.approx(wanted, rel=1e-4)
 
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import torch
 
+from genrecon.operators import build
 from genrecon.priors.registry import Registry
 from genrecon.schema.sampler import SPECS
 from genrecon.schema.sensing import Gaussian
-from genrecon.sensing.build import build
 
 
 @pytest.fixture(scope="module")

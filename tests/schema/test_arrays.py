@@ -5,6 +5,8 @@ import pytest
 
 from genrecon.schema.arrays import as_measurements, read_npy, write_npy
 from genrecon.schema.base import InputError
+from genrecon.schema.manifest import Manifest
+from genrecon.schema.request import Request
 
 
 @pytest.mark.parametrize("dtype", ["<f2", "<f4", ">f8", "u1", "<i8"])
@@ -26,7 +28,6 @@ def test_every_form_gives_the_same_measurements(dtype, order):
         ([1.0, 1e39], r"\[0, 1\]"),
         ([float("nan")], "finite"),
         ([], "shape"),
-        (np.ones(3, complex), "imaginary"),
         ({"npy": "?"}, "base64"),
     ],
 )
@@ -45,3 +46,12 @@ def test_a_damaged_npy_is_read_or_refused_but_never_crashes():
         except InputError:
             refused += 1
     assert refused > 250
+
+
+def test_only_the_fourier_operator_takes_complex_measurements():
+    manifest = Manifest(name="plain", denoiser={"width": 4, "channels": 1})
+    request = Request(
+        model="plain", shape=(1, 8, 8), sensing={"kind": "mask", "seed": 0}, measurements=np.ones(3, complex)
+    )
+    with pytest.raises(InputError, match="imaginary"):
+        request.resolved(manifest).check(manifest)

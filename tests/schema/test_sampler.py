@@ -2,7 +2,7 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from genrecon.samplers.catalogue import SAMPLERS
-from genrecon.schema.sampler import SPECS, AnySampler, CsSgld, Santa
+from genrecon.schema.sampler import ALL_SPECS, SPECS, AnySampler, CsSgld, Santa
 
 ANY = TypeAdapter(AnySampler)
 
@@ -25,7 +25,7 @@ def test_the_name_defaults_to_cs_sgld():
 
 def test_the_json_schema_tells_the_samplers_apart():
     schema = ANY.json_schema()
-    assert len(schema["oneOf"]) == len(SPECS)
+    assert len(schema["oneOf"]) == len(ALL_SPECS)
     for name, reference in schema["discriminator"]["mapping"].items():
         spec = schema["$defs"][reference.rsplit("/")[-1]]
         assert spec["properties"]["name"]["const"] == name

@@ -16,7 +16,7 @@ from genrecon.priors.exported import Exported
 from genrecon.priors.networks import Dcgan, Denoiser
 from genrecon.schema.base import InputError
 from genrecon.schema.faults import validated
-from genrecon.schema.manifest import FORMAT, DcganSpec, Manifest
+from genrecon.schema.manifest import FORMAT, FORMATS, DcganSpec, Manifest
 
 MANIFEST = "manifest.json"
 
@@ -26,7 +26,7 @@ class Model:
     """A model on the CPU, in single precision and evaluation mode."""
 
     manifest: Manifest
-    generator: nn.Module  # [batch, latent] -> [batch, C, H, W] in [-1, 1]
+    generator: nn.Module | None  # [batch, latent] -> [batch, C, H, W] in [-1, 1]
     denoiser: Denoiser | None = None
     statistics: dict[str, Tensor] = field(default_factory=dict)
     hash: str = ""
@@ -38,10 +38,10 @@ def read_manifest(folder: Path) -> Manifest:
     except (OSError, ValueError) as error:
         raise InputError(f"{folder} has no readable {MANIFEST}: {error}") from error
     version = fields.get("format") if isinstance(fields, dict) else None
-    if version != FORMAT:
+    if version not in FORMATS:
         newer = isinstance(version, int) and version > FORMAT
         remedy = "upgrade genrecon" if newer else "make it with `genrecon models import`"
-        raise InputError(f"{folder} has format {version!r} but this genrecon reads {FORMAT}; {remedy}")
+        raise InputError(f"{folder} has format {version!r} but this genrecon reads up to {FORMAT}; {remedy}")
     try:
         return validated(Manifest, fields)
     except InputError as error:
@@ -59,15 +59,15 @@ def load_model(folder: Path) -> Model:
 
 
 def _assemble(manifest: Manifest, files: Mapping[str, bytes]) -> Model:
-    generator: nn.Module
-    weights = files[manifest.generator.file]
+    generator: nn.Module | None = None
     if isinstance(manifest.generator, DcganSpec):
-        generator = _fill(Dcgan(manifest.latent, manifest.generator.layers, manifest.shape), weights)
-    else:
-        generator = Exported(weights)
+        shape, latent, _ = manifest.generated
+        generator = _fill(Dcgan(latent, manifest.generator.layers, shape), files[manifest.generator.file])
+    elif manifest.generator is not None:
+        generator = Exported(files[manifest.generator.file])
     denoiser = None
     if manifest.denoiser is not None:
-        denoiser = Denoiser(manifest.denoiser.width, manifest.shape[0])
+        denoiser = Denoiser(manifest.denoiser.width, manifest.channels, manifest.denoiser.multipliers)
         _fill(denoiser, files[manifest.denoiser.file])
     statistics = {} if manifest.statistics is None else load(files[manifest.statistics])
     hasher = hashlib.sha256(manifest.model_dump_json().encode())

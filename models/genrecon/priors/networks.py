@@ -1,8 +1,10 @@
 """The networks that a model folder can describe, as plain trainable modules."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import cast
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
@@ -61,35 +63,52 @@ class Block(nn.Module):
 
 
 class Denoiser(nn.Module):
-    """E[x | x + sigma * noise] on [-1, 1]: a three-level U-Net, scaled as in Karras et al. (2022)."""
+    """E[x | x + sigma * noise] on [-1, 1]: a U-Net with the preconditioning of Karras et al. (2022).
+
+    Each level halves the resolution and has `width` times its multiplier in channels.
+    """
 
     # The noise levels that it is trained on.
     MIN_SIGMA = 0.01
     MAX_SIGMA = 4.0
 
-    def __init__(self, width: int, channels: int) -> None:
+    def __init__(self, width: int, channels: int, multipliers: Sequence[int] = (1, 2, 4)) -> None:
         super().__init__()
+        self.multipliers = tuple(multipliers)
+        widths = [width * k for k in multipliers]
+        steps = list(pairwise(widths))
         self.level = nn.Sequential(nn.Linear(1, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU())
-        self.enter = nn.Conv2d(channels, width, 3, padding=1)
-        self.blocks = nn.ModuleList(Block(width * k) for k in (1, 2, 4, 4, 2, 1))
-        self.down = nn.ModuleList(nn.Conv2d(width * k, 2 * width * k, 2, 2) for k in (1, 2))
-        self.up = nn.ModuleList(nn.ConvTranspose2d(2 * width * k, width * k, 2, 2) for k in (2, 1))
-        self.leave = nn.Conv2d(width, channels, 3, padding=1)
+        self.enter = nn.Conv2d(channels, widths[0], 3, padding=1)
+        self.blocks = nn.ModuleList(map(Block, widths + widths[::-1]))
+        self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, 2) for fine, coarse in steps)
+        self.up = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, 2) for fine, coarse in steps[::-1])
+        self.leave = nn.Conv2d(widths[0], channels, 3, padding=1)
 
     def forward(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         """`noisy` is [batch, C, H, W] and `sigma` [batch]."""
-        height, width = noisy.shape[2:]
+        (height, width), multiple = noisy.shape[2:], 1 << len(self.down)
         spread = sigma[:, None, None, None]
         shrink = (spread * spread + 0.25).rsqrt()
         scaled = noisy * shrink
-        if height % 4 or width % 4:
-            scaled = pad(scaled, (0, -width % 4, 0, -height % 4), mode="replicate")
+        if height % multiple or width % multiple:
+            scaled = pad(scaled, (0, -width % multiple, 0, -height % multiple), mode="replicate")
         dtype = self.enter.weight.dtype
         level = self.level((sigma.log()[:, None] / 2).to(dtype))
-        top = self.blocks[0](self.enter(scaled.to(dtype)), level)
-        middle = self.blocks[1](self.down[0](top), level)
-        bottom = self.blocks[3](self.blocks[2](self.down[1](middle), level), level)
-        middle = self.blocks[4](self.up[0](bottom) + middle, level)
-        top = self.blocks[5](self.up[1](middle) + top, level)
-        detail: Tensor = self.leave(silu(top))[:, :, :height, :width]
+        blocks, skips = iter(self.blocks), []
+        features = next(blocks)(self.enter(scaled.to(dtype, memory_format=torch.channels_last)), level)
+        for down in self.down:
+            skips.append(features)
+            features = next(blocks)(down(features), level)
+        features = next(blocks)(features, level)
+        for up in self.up:
+            features = next(blocks)(up(features) + skips.pop(), level)
+        detail: Tensor = self.leave(silu(features))[:, :, :height, :width]
         return 0.25 * shrink * shrink * noisy + 0.5 * spread * shrink * detail.float()
+
+
+def denoise_grey(colour: Callable[[Tensor, Tensor], Tensor], noisy: Tensor, sigma: Tensor) -> Tensor:
+    """A colour denoiser on [batch, 1, H, W].
+
+    Three equal channels have the luminance noise of a colour image at √3 sigma, and no chrominance.
+    """
+    return colour(noisy.expand(-1, 3, -1, -1), sigma * 3**0.5).mean(1, keepdim=True)

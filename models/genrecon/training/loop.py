@@ -13,9 +13,12 @@ from genrecon.schema.base import InputError
 
 SAVE_SECONDS = 20.0
 REPORT_STEPS = 10
+LONGEST_WARM_UP = 300
 
 OnProgress = Callable[[str, int, int, float | None], None]
 """Is told the stage, the steps done, the steps in all and the recent loss."""
+Batches = Callable[[int, torch.Generator], Tensor]
+"""Draws that many images [count, C, H, W] in [-1, 1], on the generator's device."""
 
 
 class Task(nn.Module):
@@ -62,11 +65,10 @@ def mixed_precision(device: torch.device) -> torch.autocast:
 def fit(
     stage: str,
     task: Task,
-    images: Tensor,
+    batches: Batches,
     *,
     steps: int,
     batch: int,
-    flip: bool,
     seed: int,
     folder: Path,
     on_progress: OnProgress,
@@ -81,10 +83,10 @@ def fit(
     while done < steps:
         # Seeding each step makes a resumed run the same as an unbroken one, with no generator state to keep.
         random.manual_seed((seed * 1_000_003 + done) % 2**63)
-        share = min((done + 1) / (0.05 * steps), 1.0, 2 * (1 - done / steps))
+        share = min((done + 1) / min(0.05 * steps, LONGEST_WARM_UP), 1.0, 2 * (1 - done / steps))
         for optimiser in task.optimisers:
             optimiser.param_groups[0]["lr"] = optimiser.param_groups[0]["peak"] * share
-        losses.append(task.step(_draw(images, batch, flip, random), random).detach())
+        losses.append(task.step(batches(batch, random), random).detach())
         done += 1
         if done % REPORT_STEPS and done < steps:
             continue
@@ -97,7 +99,8 @@ def fit(
         on_progress(stage, done, steps, loss)
 
 
-def _draw(images: Tensor, count: int, flip: bool, random: torch.Generator) -> Tensor:
+def whole_images(images: Tensor, flip: bool, count: int, random: torch.Generator) -> Tensor:
+    """`Batches` of a fixed set of images, once the first two arguments are bound."""
     rows = torch.randint(len(images), (count,), generator=random, device=random.device)
     chosen = images[rows.to(images.device)].to(random.device, torch.float32)
     if flip:

@@ -80,25 +80,17 @@ class Adversarial(Task):
 
 
 class Denoising(Task):
-    """Least squares at log-uniform noise levels, weighted as in Karras et al. (2022).
-
-    The inner convolutions learn with Muon (Jordan et al., 2024), which needs several times fewer steps.
-    """
+    """Least squares at log-uniform noise levels, weighted as in Karras et al. (2022)."""
 
     def __init__(self, settings: Settings, shape: Shape, device: torch.device) -> None:
         super().__init__()
         self.denoiser = Denoiser(settings.denoiser_width, shape[0])
         _place(self, device)
-        inner = (self.denoiser.blocks, self.denoiser.down, self.denoiser.up)
-        kernels = [weight for part in inner for weight in part.parameters() if weight.ndim == 4]
-        rest = [weight for weight in self.parameters() if all(weight is not each for each in kernels)]
         rate = 0.048 / max(16, settings.denoiser_width)
-        self.optimisers = [adam(rest, rate, (0.9, 0.99)), muon(kernels, 2 * rate)]
+        self.optimisers = _denoiser_optimisers(self.denoiser, rate)
 
     def step(self, images: Tensor, random: torch.Generator) -> Tensor:
-        # One level from each of len(images) equal strata: a small batch then sees them all.
-        offset = torch.rand(1, generator=random, device=images.device)
-        levels = (torch.arange(len(images), device=images.device) + offset) / len(images)
+        levels = _stratified(len(images), random)
         sigma = Denoiser.MIN_SIGMA * (Denoiser.MAX_SIGMA / Denoiser.MIN_SIGMA) ** levels
         noisy = images + sigma[:, None, None, None] * _normal(images.shape, random)
         with mixed_precision(images.device):
@@ -108,6 +100,54 @@ class Denoising(Task):
         loss: Tensor = ((guess - images).square().mean((1, 2, 3)) * (4 + sigma**-2)).mean()
         _descend(self, loss, *self.optimisers, clip=0.3)
         return loss
+
+
+class PatchDenoising(Task):
+    """A denoiser for images of any size, learned on crops at log-normal noise levels.
+
+    The loss is each crop's log squared error, which is PSNR. A colour network also learns grey images, in
+    the form that `denoise_grey` gives them.
+    """
+
+    # The median and the log deviation of the levels: those at which the plug-and-play solver works.
+    LEVELS = (0.17, 1.05)
+    GREY_SHARE = 0.65
+
+    def __init__(self, denoiser: Denoiser, rate: float, device: torch.device) -> None:
+        super().__init__()
+        self.denoiser = denoiser.requires_grad_(True)
+        _place(self, device)
+        self.optimisers = _denoiser_optimisers(denoiser, rate)
+
+    def step(self, images: Tensor, random: torch.Generator) -> Tensor:
+        (median, deviation), (count, channels) = self.LEVELS, images.shape[:2]
+        sigma = median * (deviation * torch.special.ndtri(_stratified(count, random))).exp()
+        sigma = sigma.clamp(Denoiser.MIN_SIGMA / 2, Denoiser.MAX_SIGMA)
+        grey = torch.rand(count, 1, 1, 1, generator=random, device=images.device) < self.GREY_SHARE
+        noise = _normal(images.shape, random)
+        images, noise = images.mean(1, keepdim=True).where(grey, images), noise[:, :1].where(grey, noise)
+        level = torch.where(grey.flatten(), sigma * channels**0.5, sigma)
+        with mixed_precision(images.device):
+            guess: Tensor = self.denoiser(images + sigma[:, None, None, None] * noise, level)
+        errors = (guess.mean(1, keepdim=True).where(grey, guess) - images).square().mean((1, 2, 3))
+        # The floor keeps blank crops, whose error can vanish, from taking all the weight.
+        loss = (errors + 0.01 * sigma).log().mean()
+        _descend(self, loss, *self.optimisers, clip=0.5)
+        return loss
+
+
+def _denoiser_optimisers(denoiser: Denoiser, rate: float) -> list[torch.optim.Optimizer]:
+    """The inner convolutions learn with Muon (Jordan et al., 2024), which needs several times fewer steps."""
+    inner = (denoiser.blocks, denoiser.down, denoiser.up)
+    kernels = [weight for part in inner for weight in part.parameters() if weight.ndim == 4]
+    rest = [weight for weight in denoiser.parameters() if all(weight is not each for each in kernels)]
+    return [adam(rest, rate, (0.9, 0.99)), muon(kernels, 2 * rate)]
+
+
+def _stratified(count: int, random: torch.Generator) -> Tensor:
+    """One uniform number from each of `count` equal strata, so that a small batch sees all noise levels."""
+    offset = torch.rand(1, generator=random, device=random.device)
+    return (torch.arange(count, device=random.device) + offset) / count
 
 
 def _critic(shape: Shape, width: int, outputs: int, wrap: Callable[[nn.Module], nn.Module]) -> nn.Module:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from genrecon.schema.base import InputError
 from genrecon.training.calibrate import calibrate
-from genrecon.training.loop import OnProgress, fit
+from genrecon.training.loop import OnProgress, fit, whole_images
 from genrecon.training.publish import Added, Target, publish
 from genrecon.training.settings import Settings
 from genrecon.training.tasks import Adversarial, Denoising, Variational
@@ -53,9 +53,8 @@ def train(
             torch.default_generator.manual_seed(settings.seed)
             generating = (Variational if settings.kind == "vae" else Adversarial)(settings, shape, device)
             denoising = Denoising(settings, shape, device)
-        run = partial(
-            fit, images=seen, flip=settings.flip, seed=settings.seed, folder=folder, on_progress=on_progress
-        )
+        batches = partial(whole_images, seen, settings.flip)
+        run = partial(fit, batches=batches, seed=settings.seed, folder=folder, on_progress=on_progress)
         run("generator", generating, steps=settings.steps, batch=settings.batch)
         denoiser = None
         if settings.denoiser_steps:

@@ -43,6 +43,7 @@ async def reconstruct(
     """Recover images from measurements y = A x. The answer is sent once the job is safely stored."""
     request = await read_json(http, Request)
     manifest = await backend.manifest(request.model)
+    request = request.resolved(manifest)
     check(request, manifest, backend.limits)
     job = await backend.jobs.submit(owner, request, manifest, idempotency_key or None)
     log.info("accepted", extra={"job": job.id, "model": job.model})

@@ -7,10 +7,10 @@ from fastapi import APIRouter, Path, Request
 from genrecon.api.bodies import compute, read_body, require_type
 from genrecon.api.context import Backend, Owner
 from genrecon.jobs.store import Refused
+from genrecon.operators import array_id
 from genrecon.schema.arrays import read_npy
 from genrecon.schema.base import InputError
 from genrecon.schema.job import StoredMatrix
-from genrecon.sensing import matrix_id
 
 TYPES = ("application/x-npy", "application/octet-stream")
 
@@ -31,7 +31,7 @@ async def upload_matrix(http: Request, backend: Backend, owner: Owner) -> Stored
     try:
         array = read_npy(body)
         backend.limits.require("max_matrix_entries", array.size, "m × n", "use fewer measurements")
-        content_hash = await compute(len(body), lambda: matrix_id(array))
+        content_hash = await compute(len(body), lambda: array_id(array))
     except InputError as error:
         raise InputError(f"body: {error}") from None
     stored = StoredMatrix(id=content_hash, shape=(array.shape[0], array.shape[1]))

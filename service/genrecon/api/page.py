@@ -14,13 +14,13 @@ from pydantic import ConfigDict, Field
 from genrecon.api.bodies import json_body, read_json
 from genrecon.api.context import Backend, Owner
 from genrecon.api.problems import Trouble
+from genrecon.operators import build
+from genrecon.operators.noise import add_noise
 from genrecon.schema.base import Contract, InputError, ModelName, NonNegative
 from genrecon.schema.limits import MIB
 from genrecon.schema.result import Report
 from genrecon.schema.sensing import Gaussian, Matrix, Seed32, Sensing
-from genrecon.sensing import build
 from genrecon.sensing.files import Orientation, parse_measurements
-from genrecon.sensing.noise import add_noise
 from genrecon.sensing.pictures import read_picture
 
 T = TypeVar("T")
@@ -106,18 +106,18 @@ async def simulate(http: Request, backend: Backend, owner: Owner) -> Simulated:
     if isinstance(spec, Gaussian) and spec.rng == "torch-cpu":
         raise InputError("sensing.rng: the API has no torch to draw this matrix with; use `genrecon measure`")
     stored = await backend.jobs.stored_matrix(owner, spec.id) if isinstance(spec, Matrix) else None
-    m = asked.m or (stored.shape[0] if stored else spec.implied_m(manifest.shape)) or 0
+    m = asked.m or (stored.shape[0] if stored else spec.implied_m(manifest.generated.shape)) or 0
     backend.limits.require("max_measurements", m, "m", "use fewer measurements")
-    if spec.is_dense(manifest.shape):
-        entries = stored.shape[0] * stored.shape[1] if stored else m * manifest.pixels
+    if stored or spec.matrix_entries(manifest.generated.shape, m):
+        entries = stored.shape[0] * stored.shape[1] if stored else m * manifest.generated.pixels
         backend.limits.require("max_matrix_entries", entries, "m × n", "use fewer measurements")
         if entries > MOST_ENTRIES:
             raise InputError(f"m: this route takes m × n up to {MOST_ENTRIES}; use `genrecon measure`")
     matrix = await backend.jobs.matrix(owner, stored.id) if stored else None
 
     def work() -> Simulated:
-        image = read_picture(asked.picture, manifest.shape)
-        operator = build(spec, manifest.shape, m, matrix)
+        image = read_picture(asked.picture, manifest.generated.shape)
+        operator = build(spec, manifest.generated.shape, m, *([] if matrix is None else [matrix]))
         y = add_noise(operator.measure(image), asked.noise_std, asked.noise_seed)
         return Simulated(
             measurements=y.tolist(), image=image.tolist(), operator_fingerprint=operator.fingerprint()

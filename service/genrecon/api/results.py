@@ -62,7 +62,7 @@ def _documented(model: type[Report]) -> dict[int | str, dict[str, Any]]:
 
 
 def _json(result: Result, arrays: tuple[str, ...], **rest: Any) -> bytes:
-    fields = {name: np.ascontiguousarray(getattr(result, name)) for name in arrays}
+    fields = {name: np.ascontiguousarray(array) for name, array in result.arrays(arrays).items()}
     # orjson writes NaN as null.
     return orjson.dumps(fields | rest, option=orjson.OPT_SERIALIZE_NUMPY)
 
@@ -90,7 +90,7 @@ async def get_chains(http: Request, stored: Stored) -> Response:
         if not binary:
             return _json(result, CHAIN_ARRAYS)
         buffer = io.BytesIO()
-        np.savez(buffer, **{name: getattr(result, name) for name in CHAIN_ARRAYS})
+        np.savez(buffer, **result.arrays(CHAIN_ARRAYS))
         return buffer.getvalue()
 
     return _answer(await compute(len(stored), render), NPZ if binary else "application/json")
@@ -117,7 +117,7 @@ def _picture(result: Result, view: View, image: int | None, scale: int) -> Respo
         raise InputError(f"image: the job has {count}, counted from 0")
     array = getattr(result, "decoded" if view == "draws" else view)
     array = array if image is None else array[image : image + 1]
-    span, columns = result.summary.resolved.request.pixel_range, None
+    span, columns = result.span, None
     if view == "draws":
         span, columns, array = (0, 255), array.shape[1], array.reshape(-1, *array.shape[2:])
     elif view == "std":

@@ -74,7 +74,8 @@ def measure(
     fields = recipe.merge({}, options, settings)
     shape = _shape(fields["model"], url, api_key, models_dir)
     plan, entries = recipe.complete(fields, shape, matrix, matrix_variable)
-    if m is not None and (patterns or plan.sensing.is_dense(shape)):
+    plan = plan.model_copy(update={"pixel_range": plan.pixel_range or (0.0, 1.0)})
+    if m is not None and (patterns or plan.sensing.matrix_entries(shape, m)):
         Limits().require("max_matrix_entries", m * int(np.prod(shape)), "-m: m × n", "use fewer measurements")
     if entries is None:
         sensor = Sensor(plan.sensing, shape, m)

@@ -47,7 +47,12 @@ def list_models(
         return
     rows: list[tuple[str, ...]] = [("name", "shape", "latent", "description")]
     for model in models:
-        cells = (model.name, "x".join(map(str, model.shape)), str(model.latent), model.description)
+        cells = (
+            model.name,
+            "x".join(map(str, model.shape or ["any"])),
+            str(model.latent or "-"),
+            model.description,
+        )
         # A stranger's description must not steer the terminal.
         rows.append(tuple("".join(c if c.isprintable() else " " for c in cell) for cell in cells))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

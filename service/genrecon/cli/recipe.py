@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import typer
 
+from genrecon.operators import array_id
 from genrecon.schema.arrays import Array
 from genrecon.schema.base import InputError, Shape
 from genrecon.schema.faults import validated
 from genrecon.schema.request import Recipe
 from genrecon.schema.result import Result
-from genrecon.sensing import matrix_id
 from genrecon.sensing.files import read_array, read_matrix
 
 Fields = dict[str, Any]
@@ -110,7 +110,7 @@ def complete(
         if sensing.setdefault("kind", "matrix") != "matrix" or "seed" in sensing:
             raise InputError("--matrix is the whole operator; leave out --sensing and --matrix-seed")
         matrix = read_matrix(matrix_file, variable, n=math.prod(shape))
-        sensing["id"] = matrix_id(matrix)
+        sensing["id"] = array_id(matrix)
         if matrix_file.suffix.lower() == ".mat" and "layout" not in sensing:
             typer.echo("note: x is taken row by row; for MATLAB's x(:) add --layout column-major", err=True)
     kind = sensing.setdefault("kind", "downsample" if "factor" in sensing else "gaussian")

@@ -112,7 +112,11 @@ def _here(models_dir: Path, device: str, model: str, prepare: "Prepare") -> "Res
     engine = Engine(registry, device)
     try:
         with progress_bar() as show:
-            result = engine.reconstruct(job, matrix, lambda now: show("running", now.fraction, now.loss))
+            result = engine.reconstruct(
+                job,
+                *([] if matrix is None else [matrix]),
+                on_progress=lambda now: show("running", now.fraction, now.loss),
+            )
             show("succeeded", 1, None)
         return result
     except (JobError, FatalDeviceError) as error:

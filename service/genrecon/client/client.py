@@ -27,14 +27,14 @@ from genrecon.client.errors import (
 )
 from genrecon.client.progress import progress_bar
 from genrecon.client.sensor import Description, Sensor, describe
-from genrecon.schema.arrays import Array, write_npy
-from genrecon.schema.base import InputError
+from genrecon.operators import array_id
+from genrecon.schema.arrays import Array, Upload, write_upload
+from genrecon.schema.base import InputError, Shape
 from genrecon.schema.faults import validated
 from genrecon.schema.job import Job, ModelInfo, SamplerInfo, StoredMatrix
-from genrecon.schema.request import Request
+from genrecon.schema.request import Request, sensing_under
 from genrecon.schema.result import Result
-from genrecon.schema.sensing import Layout, Matrix
-from genrecon.sensing import matrix_id
+from genrecon.schema.sensing import Layout
 
 T = TypeVar("T")
 Progress = bool | Callable[[Job], None]
@@ -106,20 +106,28 @@ class Client:
         return self._ask(_SAMPLERS, "GET", "/samplers")
 
     def sensor(
-        self, model: str, sensing: Description, m: int | None = None, *, layout: Layout = "chw"
+        self,
+        model: str,
+        sensing: Description,
+        m: int | None = None,
+        *,
+        shape: Shape | None = None,
+        layout: Layout = "chw",
     ) -> Sensor:
-        """The operator that takes m measurements of this model's images."""
-        return Sensor(sensing, self.model(model).shape, m, layout=layout)
+        """The operator that takes m measurements of this model's images, or of images of `shape`."""
+        own = self.model(model).shape
+        if (shape := shape or own) is None:
+            raise InputError(f"shape: {model} has no size of its own; give (channels, height, width)")
+        spec, arrays = describe(sensing, layout)
+        fields = sensing_under(spec, own).model_dump() | dict(zip(spec.uploads(), arrays, strict=False))
+        return Sensor(fields, shape, m)
 
-    def upload(self, matrix: Array) -> str:
-        """The matrix's id. It is sent only if the server does not hold it."""
-        return self._upload(matrix, matrix_id(matrix))
-
-    def _upload(self, matrix: Array, content_hash: str) -> str:
+    def upload(self, matrix: Upload) -> str:
+        """The id of a matrix, mask, kernel or stack of coil maps. It is sent only if the server lacks it."""
         with suppress(NotFound):
-            return self._ask(_MATRIX, "GET", f"/matrices/{content_hash}").id
-        headers = {"Content-Type": "application/x-npy"}
-        return self._ask(_MATRIX, "POST", "/matrices", content=write_npy(matrix), headers=headers).id
+            return self._ask(_MATRIX, "GET", f"/matrices/{array_id(matrix)}").id
+        headers = {"Content-Type": f"application/x-{'npy' if isinstance(matrix, np.ndarray) else 'npz'}"}
+        return self._ask(_MATRIX, "POST", "/matrices", content=write_upload(matrix), headers=headers).id
 
     def submit(
         self,
@@ -130,21 +138,25 @@ class Client:
         idempotency_key: str | None = None,
         **fields: Any,
     ) -> Submission:
-        """Start a job. `fields` are the request's others: noise_std, pixel_range, sampler, refine, seed."""
+        """Start a job. `fields` are the request's others, such as shape, noise_std, effort and seed."""
         sensor = sensing if isinstance(sensing, Sensor) else None
-        spec, matrix = (sensing.spec, sensing.upload) if isinstance(sensing, Sensor) else describe(sensing)
+        spec, arrays = (sensing.spec, sensing.uploads) if isinstance(sensing, Sensor) else describe(sensing)
+        if sensor is not None:
+            fields.setdefault("shape", sensor.shape)
         request = validated(
             Request, {**fields, "model": model, "sensing": spec, "measurements": _array(measurements)}
         )
         if sensor is not None and sensor.m != (m := request.measurements.shape[1]):
             raise InputError(f"measurements: got {m} values an image, but the sensor takes {sensor.m}")
-        if matrix is not None and isinstance(spec, Matrix):
-            self._upload(matrix, spec.id)
+        for array in arrays:
+            self.upload(array)
         key = idempotency_key or uuid.uuid4().hex
         if not re.fullmatch(r"[!-~]+", key):
             raise InputError("idempotency_key: use visible ASCII characters only")
         headers = {"Content-Type": "application/json", "Idempotency-Key": key}
-        job = self._ask(_JOB, "POST", "/reconstruct", content=request.model_dump_json(), headers=headers)
+        job = self._ask(
+            _JOB, "POST", "/reconstruct", content=request.model_dump_json(exclude_unset=True), headers=headers
+        )
         return Submission(self, job.id, None if sensor is None else sensor.fingerprint())
 
     def reconstruct(

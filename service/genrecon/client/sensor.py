@@ -6,27 +6,39 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from genrecon.schema.arrays import Array
+from genrecon.operators import array_id, build
+from genrecon.operators.noise import add_noise
+from genrecon.schema.arrays import Array, Upload
 from genrecon.schema.base import Contract, InputError, Shape
 from genrecon.schema.faults import validated
-from genrecon.schema.sensing import Layout, Matrix, Sensing, Spec
-from genrecon.sensing import build, matrix_id
-from genrecon.sensing.noise import add_noise
+from genrecon.schema.sensing import Layout, Sensing, Spec
 
-Description = Mapping[str, Any] | Spec | Array
+Description = Mapping[str, Any] | Spec | Upload
 
 
 class _Described(Contract):
     sensing: Sensing
 
 
-def describe(sensing: Description, layout: Layout = "chw") -> tuple[Sensing, Array | None]:
-    """The request's `sensing`, and the matrix that must be uploaded for it, if any."""
-    if isinstance(sensing, np.ndarray):
-        return validated(Matrix, {"id": matrix_id(sensing), "layout": layout}), sensing
-    if layout != "chw":
+def describe(sensing: Description, layout: Layout = "chw") -> tuple[Sensing, list[Upload]]:
+    """The request's `sensing`, and the arrays that must be uploaded for it.
+
+    A dict may hold an array wherever the request takes an id. An array alone is a matrix.
+    """
+    if hasattr(sensing, "dtype"):
+        sensing = {"kind": "matrix", "id": sensing, "layout": layout}
+    elif layout != "chw":
         raise InputError("layout: this argument goes with a matrix; give it among the sensing fields")
-    return validated(_Described, {"sensing": sensing}).sensing, None
+    arrays: dict[str, Upload] = {}
+    if isinstance(sensing, Mapping):
+        sensing = dict(sensing)
+        for name, value in sensing.items():
+            if name in ("id", "mask", "coils", "kernel") and hasattr(value, "dtype"):
+                arrays[name], sensing[name] = value, array_id(value)
+            elif isinstance(value, np.ndarray | np.generic):
+                sensing[name] = value.tolist()
+    spec = validated(_Described, {"sensing": sensing}).sensing
+    return spec, [arrays[name] for name in spec.uploads() if name in arrays]
 
 
 class Sensor:
@@ -35,8 +47,9 @@ class Sensor:
     def __init__(
         self, sensing: Description, shape: Shape, m: int | None = None, *, layout: Layout = "chw"
     ) -> None:
-        self.spec, self.upload = describe(sensing, layout)
-        self._operator = build(self.spec, (shape[0], shape[1], shape[2]), m, self.upload)
+        self.spec, self.uploads = describe(sensing, layout)
+        self.shape = (shape[0], shape[1], shape[2])
+        self._operator = build(self.spec, self.shape, m, *self.uploads)
         self.m = len(self._operator.measure(np.zeros(shape)))
         self._fingerprint = self._operator.fingerprint()
 

@@ -107,7 +107,7 @@ class JobStore:
         matrix = request.sensing if isinstance(request.sensing, Matrix) else None
         images, m = request.measurements.shape
         if matrix is not None:
-            matrix.check_stored((await self.stored_matrix(owner, matrix.id)).shape, manifest.shape, m)
+            matrix.check_uploads([(await self.stored_matrix(owner, matrix.id)).shape], request.image_shape, m)
         record = rq.job.Job.create(
             FUNCTION,
             connection=cast(Any, self.redis),

@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import zipfile
 from tokenize import TokenError
 from typing import Annotated, Any
 
@@ -20,6 +21,10 @@ from pydantic import (
 from genrecon.schema.base import LARGEST, InputError
 
 Array = NDArray[Any]
+# What an operator may name by id: a NumPy array, or a SciPy sparse one.
+Upload = Any
+
+LARGEST_SPARSE = 2**30
 
 _VECTOR = TypeAdapter(list[StrictFloat], config={"strict": True})
 _FORMS = 'send m numbers, a list of such vectors, or {"npy": "<base64 of a .npy file>"}'
@@ -40,7 +45,7 @@ def read_npy(data: bytes) -> Array:
         shape, fortran, dtype = read_header(file)
     except (ValueError, TypeError, SyntaxError, TokenError, RecursionError) as error:
         raise InputError("not a .npy file; write one with numpy.save") from error
-    _require_real(dtype)
+    _require_numbers(dtype)
     claimed, held = math.prod(shape) * dtype.itemsize, len(data) - file.tell()
     if not 0 < len(shape) <= 8 or min(shape) < 1:
         raise InputError("the .npy file holds no vector or matrix; save a non-empty array")
@@ -49,18 +54,69 @@ def read_npy(data: bytes) -> Array:
     return np.frombuffer(data, dtype, offset=file.tell()).reshape(shape, order="F" if fortran else "C")
 
 
-def _require_real(dtype: np.dtype[Any]) -> None:
-    if dtype.kind == "c":
-        raise InputError("complex values are not supported; stack the real and imaginary parts of y and of A")
-    if dtype.kind not in "biuf":
+def write_upload(array: Upload) -> bytes:
+    """`.npy`, or a sparse matrix as SciPy's `.npz`, uncompressed."""
+    if isinstance(array, np.ndarray):
+        return write_npy(array)
+    from scipy.sparse import save_npz
+
+    buffer = io.BytesIO()
+    save_npz(buffer, array.tocsr(), compressed=False)
+    return buffer.getvalue()
+
+
+def read_upload(data: bytes) -> Upload:
+    """The array in a `.npy` file, or the CSR array in a `.npz` that `scipy.sparse.save_npz` wrote."""
+    if not data.startswith(b"PK"):
+        return read_npy(data)
+    from scipy.sparse import csr_array, load_npz
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            unpacked = sum(member.file_size for member in archive.infolist())
+        if unpacked > LARGEST_SPARSE:
+            raise InputError(f"it unpacks to over {LARGEST_SPARSE} bytes")
+        matrix = load_npz(io.BytesIO(data))
+        if matrix.ndim != 2 or max(matrix.shape) > LARGEST_SPARSE // 16:
+            raise InputError(f"it has shape {list(matrix.shape)}")
+        if hasattr(matrix, "check_format"):
+            # SciPy's compiled code trusts the indices.
+            matrix.check_format(full_check=True)
+        return csr_array(matrix)
+    except Exception as error:  # zipfile, NumPy and SciPy raise many kinds for a damaged file
+        raise InputError(f"not a sparse matrix from scipy.sparse.save_npz ({str(error)[:100]})") from error
+
+
+def parts_of(array: Upload) -> list[Array]:
+    """The plain arrays that hold a dense or a sparse one, its values first."""
+    if isinstance(array, np.ndarray):
+        return [array]
+    rows = array.tocsr()
+    return [rows.data, rows.indices.astype(np.int32, copy=False), rows.indptr.astype(np.int32, copy=False)]
+
+
+def dense(array: Upload) -> Array:
+    return array if isinstance(array, np.ndarray) else np.asarray(array.toarray())
+
+
+def require_real(array: Upload) -> None:
+    if array.dtype.kind == "c":
+        raise InputError(
+            "only the fourier operator takes complex values; stack the real and imaginary parts of y and A"
+        )
+
+
+def _require_numbers(dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "biufc":
         raise InputError("the array must hold plain numbers; convert it with .astype(float)")
 
 
 def require_finite(array: Array) -> None:
     """Refuse what would turn into NaN or infinity in single precision."""
-    _require_real(array.dtype)
-    if not -LARGEST <= float(array.min()) <= float(array.max()) <= LARGEST:
-        where = np.argwhere(~(np.abs(array.astype(np.float64)) <= LARGEST))[0]
+    _require_numbers(array.dtype)
+    sizes = np.abs(array) if array.dtype.kind == "c" else array
+    if not -LARGEST <= float(sizes.min()) <= float(sizes.max()) <= LARGEST:
+        where = np.argwhere(~(np.abs(sizes.astype(np.float64)) <= LARGEST))[0]
         raise InputError(
             f"the value at {where.tolist()} is {array[tuple(where)]}; "
             f"values must be finite and at most {LARGEST:g} in size"
@@ -82,7 +138,7 @@ def _from_lists(value: list[Any]) -> Array:
 
 
 def as_measurements(value: object) -> Array:
-    """Any accepted form of y, as float64 [images, m]."""
+    """Any accepted form of y, as float64 or complex128 [images, m]."""
     if isinstance(value, np.ndarray):
         array = value
     elif isinstance(value, list):
@@ -102,7 +158,7 @@ def as_measurements(value: object) -> Array:
             f"this is a column of {len(array)} single numbers; flatten it to one vector (y.ravel())"
         )
     require_finite(array)
-    return np.array(array, dtype=np.float64, order="C", ndmin=2)
+    return np.array(array, dtype=complex if array.dtype.kind == "c" else float, order="C", ndmin=2)
 
 
 def _to_wire(array: Array) -> dict[str, str]:

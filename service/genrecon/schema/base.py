@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 LARGEST = 1e18
 
 Shape = tuple[int, int, int]
+Side = Annotated[int, Field(strict=True, ge=1, le=2**16)]
 Real = Annotated[float, Field(strict=True, ge=-LARGEST, le=LARGEST)]
 Positive = Annotated[float, Field(strict=True, ge=1 / LARGEST, le=LARGEST)]
 NonNegative = Annotated[float, Field(strict=True, ge=0, le=LARGEST)]

@@ -47,9 +47,9 @@ class Job(Report):
 class ModelInfo(Report):
     name: str
     description: str
-    shape: tuple[int, int, int]
-    """Channels, height, width."""
-    latent: int
+    shape: tuple[int, int, int] | None
+    """Channels, height, width; null for a model with no generator, which takes any size."""
+    latent: int | None
     workers: int
     """How many live workers hold it."""
 

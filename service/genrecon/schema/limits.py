@@ -3,6 +3,7 @@
 The command line reads this file to build its options, so it imports nothing heavy at the top.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
 
 MIB = 2**20
 HOUR = 3600
+# Passes of the denoiser that the plug-and-play solver takes at each effort.
+SOLVER_PASSES = {"fast": 12, "normal": 56, "best": 400}
 
 
 def _limit(default: int, meaning: str) -> int:
@@ -25,6 +28,7 @@ class Limits:
     max_json_values: int = _limit(2_000_000, "Values in a JSON body; a list counts 30 more, base64 one.")
     max_images: int = _limit(10_000, "Images in a job.")
     max_measurements: int = _limit(65_536, "Measurements of an image.")
+    max_pixels: int = _limit(2560 * 2560, "H × W of an image.")
     max_matrix_entries: int = _limit(100_000_000, "m × n of an operator that is held as a matrix.")
     max_steps: int = _limit(1_000_000, "Steps of a chain.")
     max_work: int = _limit(100_000_000, "Images × chains × steps × the gradients that a step takes.")
@@ -51,28 +55,54 @@ class Limits:
             raise InputError(self.exceeded(name, f"{what} is {amount:.0f}", remedy))
 
 
+def latent_problems(request: "Request") -> int:
+    """How many images a generator must explain: each block is one."""
+    from genrecon.schema.sensing import Blockwise
+
+    blocks = request.sensing.blocks(request.image_shape) if isinstance(request.sensing, Blockwise) else 1
+    return len(request.measurements) * blocks
+
+
 def work(request: "Request", manifest: "Manifest") -> float:
-    """Gradients of the generator that the job takes."""
+    """Gradients of a generator that the resolved request takes. Denoising 1,024 pixels counts as one."""
     sampler = request.sampler
-    return len(request.measurements) * sampler.chains * sampler.steps * sampler.cost(manifest.latent)
+    if sampler.name == "annealed-langevin":
+        passes = SOLVER_PASSES[request.effort] + sampler.chains * sampler.steps
+        return len(request.measurements) * passes * math.prod(request.image_shape[1:]) / 1024
+    return latent_problems(request) * sampler.chains * sampler.steps * sampler.cost(manifest.generated.latent)
 
 
 def result_bytes(request: "Request", manifest: "Manifest") -> int:
-    """About how large the stored result will be."""
-    sampler = request.sampler
-    chain = 4 * sampler.draws * (manifest.latent + 2) + 100
-    return 4096 + len(request.measurements) * (sampler.chains * chain + 16 * manifest.pixels + 400)
+    """About how large the stored result of a resolved request will be."""
+    sampler, images, pixels = request.sampler, len(request.measurements), math.prod(request.image_shape)
+    if sampler.name == "annealed-langevin":
+        return 4096 + images * ((16 + 5 * sampler.chains) * pixels + 100 * sampler.chains + 400)
+    chain = 4 * sampler.draws * (manifest.generated.latent + 2) + 100
+    return 4096 + latent_problems(request) * sampler.chains * chain + images * (16 * pixels + 400)
+
+
+def matrix_entries(request: "Request") -> int:
+    """Of the dense matrix that a worker holds for a resolved request, apart from an uploaded one."""
+    sensing, shape, m = request.sensing, request.image_shape, request.measurements.shape[1]
+    if request.sampler.name == "annealed-langevin" or getattr(sensing, "block", None) is not None:
+        return sensing.matrix_entries(shape, m)
+    # A generator's chains work on an orthonormal basis of A's rows, which only these have without a matrix.
+    whole = all(side & (side - 1) == 0 for side in shape[1:])
+    if sensing.kind in ("mask", "downsample") or (sensing.kind == "hadamard" and whole):
+        return 0
+    return m * math.prod(shape)
 
 
 def check(request: "Request", manifest: "Manifest", limits: Limits) -> None:
-    """Raise `InputError` unless the request suits the model and is within the limits. Builds nothing."""
+    """Raise `InputError` unless a resolved request suits the model and the limits. Builds nothing."""
     images, m = request.measurements.shape
     limits.require("max_images", images, "measurements: the number of images", "split them over several jobs")
     limits.require("max_measurements", m, "measurements: m", "send one vector for each image")
-    if request.sensing.is_dense(manifest.shape):
-        what = f"sensing: m × n = {m} × {manifest.pixels}"
-        limits.require("max_matrix_entries", m * manifest.pixels, what, "use fewer measurements")
+    limits.require("max_pixels", math.prod(request.image_shape[1:]), "shape: H × W", "send it in tiles")
+    remedy = "use fewer measurements, or measure blocks with sensing.block"
+    limits.require("max_matrix_entries", matrix_entries(request), "sensing: the matrix's m × n", remedy)
     limits.require("max_steps", request.sampler.steps, "sampler.steps", "take fewer steps")
+    request.check(manifest)
     limits.require(
         "max_work",
         work(request, manifest),
@@ -85,4 +115,3 @@ def check(request: "Request", manifest: "Manifest", limits: Limits) -> None:
         "sampler: the size in bytes of the images and stored draws",
         "raise sampler.thin, lower sampler.chains, or split the images over several jobs",
     )
-    request.check(manifest)

@@ -1,13 +1,15 @@
 """`manifest.json` of a model folder. Workers publish it, so the API knows the models without torch."""
 
 import math
-from typing import Annotated, Final, Literal, Self
+from typing import Annotated, Final, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from genrecon.schema.base import Contract, InputError, ModelName
+from genrecon.schema.base import Contract, InputError, ModelName, Shape
 
-FORMAT: Final = 1
+# Format 2 lets a model have no generator and no size. A folder of format 1 is a valid one of format 2.
+FORMAT: Final = 2
+FORMATS: Final = (1, 2)
 
 
 class Layer(Contract):
@@ -46,27 +48,35 @@ class ExportedSpec(Contract):
 class DenoiserSpec(Contract):
     file: str = "denoiser.safetensors"
     width: PositiveInt
+    multipliers: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=8)] = (1, 2, 4)
+    """Each level of the U-Net has this many times `width` channels."""
+    channels: Literal[1, 3] | None = None
+    """Of a model with no shape. A colour denoiser also takes grey images, and a grey one each channel."""
 
 
 class Manifest(Contract):
     """A model. Its networks work on images in [-1, 1], with standard normal latents."""
 
-    format: Literal[1] = FORMAT
+    format: Literal[1, 2] = FORMAT
     name: ModelName
     description: str = ""
-    shape: tuple[PositiveInt, PositiveInt, PositiveInt]
-    """Channels, height, width."""
-    latent: PositiveInt
-    generator: Annotated[DcganSpec | ExportedSpec, Field(discriminator="kind")]
+    shape: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
+    """Channels, height and width of the generator's images. A model with no generator has no size."""
+    latent: PositiveInt | None = None
+    generator: Annotated[DcganSpec | ExportedSpec, Field(discriminator="kind")] | None = None
     denoiser: DenoiserSpec | None = None
-    model_error: PositiveFloat
+    model_error: PositiveFloat | None = None
     """The per-pixel variance, on [-1, 1], of a real image around its nearest generated one."""
     statistics: str | None = None
     """The file that describes how real images differ from generated ones, if that was measured."""
 
     @model_validator(mode="after")
-    def _layers_make_the_shape(self) -> Self:
-        if isinstance(self.generator, DcganSpec):
+    def _is_complete(self) -> Self:
+        if len({part is None for part in (self.shape, self.latent, self.generator, self.model_error)}) > 1:
+            raise InputError("generator, shape, latent and model_error go together; give all or none")
+        if self.shape is None and (self.denoiser is None or self.denoiser.channels is None):
+            raise InputError("a model needs a generator, or a denoiser with its channels")
+        if self.shape is not None and isinstance(self.generator, DcganSpec):
             channels, side = self.generator.layers[-1].channels, self.generator.side
             if channels != self.shape[0] or side < max(self.shape[1:]):
                 raise InputError(
@@ -77,8 +87,26 @@ class Manifest(Contract):
     @property
     def files(self) -> tuple[str, ...]:
         """The files that the model is loaded from, relative to its folder."""
-        names = (self.generator.file, self.denoiser.file if self.denoiser else None, self.statistics)
-        return tuple(name for name in names if name is not None)
+        networks = [part.file for part in (self.generator, self.denoiser) if part is not None]
+        return (*networks, *filter(None, [self.statistics]))
+
+    @property
+    def channels(self) -> int:
+        """Of the images that its networks take."""
+        return self.shape[0] if self.shape else (self.denoiser and self.denoiser.channels) or 1
+
+    @property
+    def generated(self) -> "Generated":
+        """What only a model with a generator has."""
+        if self.shape is None or self.latent is None or self.model_error is None:
+            raise InputError(f"model: {self.name} has no generator; choose a model that has one")
+        return Generated(self.shape, self.latent, self.model_error)
+
+
+class Generated(NamedTuple):
+    shape: Shape
+    latent: int
+    model_error: float
 
     @property
     def pixels(self) -> int:

@@ -1,19 +1,20 @@
 """What a job produces, in memory and as a `.npz` file."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from genrecon.schema.arrays import Array
 from genrecon.schema.base import InputError
-from genrecon.schema.request import Recipe
+from genrecon.schema.request import Recipe, Refinement
 
-FORMAT = 1
+# Format 2 may lack `latents`, and may have `draws` and `phase`. A file of format 1 is also one of format 2.
+FORMAT = 2
 ChainStatus = Literal["ok", "stuck", "diverged", "dropped"]
-Refinement = Literal["none", "residual", "vamp"]
 
 
 class Report(BaseModel):
@@ -33,7 +34,7 @@ class Diagnostics(Report):
     """Of one image. Null where undefined."""
 
     estimated_mse: float
-    """Of the returned image, per pixel, in the units of pixel_range."""
+    """Of the returned image, per pixel, in x's units."""
     fits: bool
     """False when the model does not explain y."""
     r_hat: float | None
@@ -58,6 +59,12 @@ class Resolved(Report):
     """[image][chain], as the burn-in left it."""
     noise_std: list[float]
     """[image]: as declared, or as estimated."""
+    gain: list[float] = []
+    """[image]: of y = gain · A x + offset, as declared or as estimated."""
+    offset: list[float] = []
+    """[image]."""
+    poisson_factor: list[float] = []
+    """[image], under Poisson noise."""
     refinement: list[Refinement]
     """[image]."""
     model_hash: str
@@ -75,23 +82,46 @@ class Summary(Report):
     resolved: Resolved
 
 
-RESULT_ARRAYS = ("images", "std", "sampler_mean", "final_losses")
-CHAIN_ARRAYS = ("latents", "losses")
+RESULT_ARRAYS = ("images", "std", "sampler_mean", "final_losses", "phase")
+CHAIN_ARRAYS = ("latents", "losses", "draws")
 ARRAYS = (*RESULT_ARRAYS, *CHAIN_ARRAYS, "decoded")
+
+
+def display_span(images: Array, pixel_range: tuple[float, float] | None) -> tuple[float, float]:
+    """Black and white: `pixel_range`, else the usual range that the images fill, else their own extremes."""
+    if pixel_range is not None:
+        return pixel_range
+    low, high = np.quantile(images.ravel()[:: 1 + 2 * (images.size >> 21)], (0.001, 0.999)).tolist()
+    for white in (1.0, 255.0):
+        if low > -0.15 * white and 0.5 * white < high < 1.15 * white:
+            return 0.0, white
+    black = 0.0 if -0.15 * high < low < 0.5 * high else low
+    return black, high if high > black else black + max(1.0, abs(black))
 
 
 @dataclass(frozen=True)
 class Result:
-    """Pixels are float32 within `pixel_range`. What a chain did not produce is NaN."""
+    """Pixels are float32 in x's units, within `pixel_range` if there is one. What a chain lost is NaN."""
 
-    images: Array  # [image, C, H, W]: the best estimate
+    images: Array  # [image, C, H, W]: the best estimate; its magnitude if it is complex
     std: Array  # [image, C, H, W]: its uncertainty
     sampler_mean: Array  # [image, C, H, W]: the chains' own estimate, before refinement
     final_losses: Array  # [image, chain]
-    latents: Array  # [image, chain, draw, d]
     losses: Array  # [image, chain, draw]
-    decoded: Array  # [image, 4, C, H, W]: a few posterior draws as pictures, uint8
+    decoded: Array  # [image, up to 4, C, H, W]: posterior draws as uint8 pictures, with `span` at 0 and 255
     summary: Summary
+    latents: Array | None = None  # [image, chain, draw, d], of a sampler in the latent space
+    draws: Array | None = None  # [image, chain, draw, C, H, W], of a sampler in image space
+    phase: Array | None = None  # [image, C, H, W]: a complex image's angle
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The values that a picture of this result shows as black and as white."""
+        return display_span(self.images, self.summary.resolved.request.pixel_range)
+
+    def arrays(self, names: Sequence[str] = ARRAYS) -> dict[str, Any]:
+        """Those of the named arrays that this result has."""
+        return {name: array for name in names if (array := getattr(self, name)) is not None}
 
     def to_npz(self) -> bytes:
         """Every array, with `chain_status`, the summary as JSON text, and the format's version."""
@@ -101,14 +131,14 @@ class Result:
             format=FORMAT,
             summary=np.bytes_(self.summary.model_dump_json().encode()),
             chain_status=np.array(self.summary.chain_status),
-            **{name: getattr(self, name) for name in ARRAYS},
+            **self.arrays(),
         )
         return buffer.getvalue()
 
     @classmethod
     def from_npz(cls, data: bytes) -> Self:
         with np.load(io.BytesIO(data), allow_pickle=False) as file:
-            if file["format"] != FORMAT:
+            if file["format"] > FORMAT:
                 raise InputError(f"this result has format {file['format']}; upgrade genrecon to open it")
             summary = Summary.model_validate_json(file["summary"].item())
-            return cls(summary=summary, **{name: file[name] for name in ARRAYS})
+            return cls(summary=summary, **{name: file[name] for name in ARRAYS if name in file})

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
 from genrecon.schema.base import Contract, Flag, InputError, NonNegative, Positive, Real
 
@@ -326,15 +326,38 @@ Specs = CsSgld | Gd | Adam | Mala | Rwmh | Hmc | Sghmc | Sgnht | Psgld | QuasiNe
 SPECS: dict[str, type[SamplerSpec]] = {spec.model_fields["name"].default: spec for spec in get_args(Specs)}
 
 
-def _named(value: object) -> object:
-    if isinstance(value, SamplerSpec):
-        return value
+class AnnealedLangevin(Contract):
+    """Annealed Langevin dynamics in image space, with the denoiser's score (Song and Ermon); biased."""
+
+    model_config = ConfigDict(json_schema_extra=_require_name)
+
+    name: Literal["annealed-langevin"] = "annealed-langevin"
+    steps: Annotated[Count, Field(description="Noise levels, each one pass of the denoiser.")] = 24
+    chains: Annotated[Chains, Field(description="For each image; each gives one draw.")] = 2
+
+    def model_post_init(self, context: Any, /) -> None:
+        self.model_fields_set.add("name")
+
+
+ALL_SPECS: dict[str, type[SamplerSpec | AnnealedLangevin]] = {**SPECS, "annealed-langevin": AnnealedLangevin}
+
+
+def unnamed(spec: CsSgld) -> CsSgld:
+    """Marks settings that came with no name, and so belong to whichever sampler is the model's default."""
+    spec.model_fields_set.discard("name")
+    return spec
+
+
+def _named(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    if isinstance(value, SamplerSpec | AnnealedLangevin):
+        return validate(value)
     if not isinstance(value, dict):
         raise InputError('give an object, such as {"name": "sghmc", "steps": 300}')
-    name = value.get("name", DEFAULT_SAMPLER)
-    if not isinstance(name, str) or name not in SPECS:
-        raise InputError(f"name must be one of {', '.join(SPECS)}")
-    return {**value, "name": name}
+    if "name" not in value:
+        return unnamed(validate({**value, "name": DEFAULT_SAMPLER}))
+    if not isinstance(value["name"], str) or value["name"] not in ALL_SPECS:
+        raise InputError(f"name must be one of {', '.join(ALL_SPECS)}")
+    return validate(value)
 
 
-AnySampler = Annotated[Specs, Field(discriminator="name"), BeforeValidator(_named)]
+AnySampler = Annotated[Specs | AnnealedLangevin, Field(discriminator="name"), WrapValidator(_named)]

@@ -1,17 +1,19 @@
-"""Descriptions of the operator A. `genrecon.sensing` turns them into matrices."""
+"""Descriptions of the operator A. `genrecon.operators` builds what they describe."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from genrecon.schema.base import Contract, Flag, InputError, Positive, Shape
+from genrecon.schema.base import Contract, Flag, InputError, Positive, Real, Shape, Side
 
 Layout = Literal["chw", "hwc", "column-major"]
 Seed32 = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
 Indices = Annotated[
     tuple[Annotated[int, Field(strict=True, ge=0, lt=2**31)], ...], Field(min_length=1, fail_fast=True)
 ]
+ArrayId = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+ArrayShape = tuple[int, ...]
 
 
 def padded(side: int) -> int:
@@ -19,17 +21,27 @@ def padded(side: int) -> int:
     return 1 << (side - 1).bit_length()
 
 
+def block_grid(shape: Shape, block: Shape) -> Shape:
+    """How many blocks cover the image along each axis."""
+    return shape[0] // block[0], -(-shape[1] // block[1]), -(-shape[2] // block[2])
+
+
 class Spec(Contract):
-    layout: Layout = "chw"
-    """The order in which x was flattened."""
+    def model_post_init(self, context: Any, /) -> None:
+        # A dump of only the fields that were set must still say which operator it is.
+        self.model_fields_set.add("kind")
 
     def implied_m(self, shape: Shape) -> int | None:
         """The number of measurements, where the description fixes it."""
         return None
 
-    def is_dense(self, shape: Shape) -> bool:
-        """Whether a worker holds this operator as an m × n matrix."""
-        return True
+    def matrix_entries(self, shape: Shape, m: int) -> int:
+        """The entries of the dense matrix that the description alone makes a worker hold; 0 if none."""
+        return 0
+
+    def uploads(self) -> dict[str, str]:
+        """The ids of the uploaded arrays that it needs, by field, in the order `build` takes them."""
+        return {}
 
     def check(self, shape: Shape, m: int) -> None:
         """Raise `InputError` unless this operator can take m measurements of such an image."""
@@ -37,11 +49,50 @@ class Spec(Contract):
         if implied not in (None, m):
             raise InputError(
                 f"measurements: got {m} values, but this sensing takes {implied} "
-                f"from an image of shape {list(shape)}; check the sensing fields and the model"
+                f"from an image of shape {list(shape)}; check the sensing fields and the shape"
+            )
+
+    def check_uploads(self, stored: list[ArrayShape], shape: Shape, m: int) -> None:
+        """Raise `InputError` unless arrays of these shapes, one for each of `uploads`, suit the request."""
+
+
+class Flattened(Spec):
+    layout: Layout = "chw"
+    """The order in which x was flattened."""
+
+
+class Blockwise(Flattened):
+    """An operator that may measure each block of the image with one small matrix."""
+
+    block: Side | tuple[Side, Side] | None = None
+    """A side or [h, w]. The image is padded with zeros below and to the right up to whole blocks."""
+    joint_channels: Flag | None = None
+    """Whether a block holds all channels. Left out, it does under a colour generator."""
+
+    def block_shape(self, shape: Shape) -> Shape:
+        """What the matrix measures: one block, or the whole image."""
+        if self.block is None:
+            return shape
+        height, width = (self.block, self.block) if isinstance(self.block, int) else self.block
+        return shape[0] if self.joint_channels else 1, height, width
+
+    def blocks(self, shape: Shape) -> int:
+        return math.prod(block_grid(shape, self.block_shape(shape)))
+
+    def matrix_entries(self, shape: Shape, m: int) -> int:
+        return m // self.blocks(shape) * math.prod(self.block_shape(shape))
+
+    def check(self, shape: Shape, m: int) -> None:
+        super().check(shape, m)
+        if m % self.blocks(shape):
+            grid = " × ".join(map(str, block_grid(shape, self.block_shape(shape))))
+            raise InputError(
+                f"measurements: an image of shape {list(shape)} has {grid} blocks (channels, rows, columns), "
+                f"which cannot share {m} values equally; check shape and sensing.block"
             )
 
 
-class Gaussian(Spec):
+class Gaussian(Blockwise):
     """Independent standard normal entries, times `scale`."""
 
     kind: Literal["gaussian"] = "gaussian"
@@ -49,7 +100,7 @@ class Gaussian(Spec):
     rng: Literal["numpy", "numpy-pcg64", "torch-cpu"] = "numpy"
     """The random stream: NumPy's RandomState, its default_rng, or torch.randn as deepinv uses it."""
     scale: Positive | None = None
-    """The entries' standard deviation; 1/sqrt(m) if left out."""
+    """The entries' standard deviation; 1/sqrt(rows) if left out."""
     transposed: Flag = False
     """The matrix was drawn as n × m and used as x @ A."""
 
@@ -60,7 +111,7 @@ class Gaussian(Spec):
         return self
 
 
-class Bernoulli(Spec):
+class Bernoulli(Blockwise):
     """Independent coin flips, times `scale`."""
 
     kind: Literal["bernoulli"] = "bernoulli"
@@ -68,14 +119,14 @@ class Bernoulli(Spec):
     values: Literal["signs", "binary"] = "signs"
     """±1, or 0/1 as a mirror array shows them."""
     scale: Positive | None = None
-    """1/sqrt(m) for signs and 1 for binary patterns if left out."""
+    """1/sqrt(rows) for signs and 1 for binary patterns if left out."""
 
 
-class Hadamard(Spec):
+class Hadamard(Blockwise):
     """Hadamard patterns on each channel, which is padded with zeros to sides that are powers of two."""
 
     kind: Literal["hadamard"] = "hadamard"
-    order: Literal["sequency", "natural", "walsh", "random"] | None = None
+    order: Literal["sequency", "natural", "walsh", "cake-cutting", "random"] | None = None
     """How the patterns are numbered; `natural` with `indices`, else `sequency` (coarse to fine)."""
     indices: Indices | None = None
     """The numbers of the patterns shown; the first ones if left out."""
@@ -93,22 +144,22 @@ class Hadamard(Spec):
         return self
 
     def readings(self, shape: Shape) -> int:
-        """How many measurements one pattern gives."""
-        return shape[0] * (2 if self.split else 1)
+        """How many measurements of the whole image one pattern gives."""
+        return self.blocks(shape) * self.block_shape(shape)[0] * (2 if self.split else 1)
 
     def implied_m(self, shape: Shape) -> int | None:
         return None if self.indices is None else len(self.indices) * self.readings(shape)
 
-    def is_dense(self, shape: Shape) -> bool:
-        return any(padded(side) != side for side in shape[1:])
+    def matrix_entries(self, shape: Shape, m: int) -> int:
+        return 0 if self.block is None else super().matrix_entries(shape, m)
 
     def check(self, shape: Shape, m: int) -> None:
         super().check(shape, m)
-        patterns, each = padded(shape[1]) * padded(shape[2]), self.readings(shape)
+        patterns, each = math.prod(map(padded, self.block_shape(shape)[1:])), self.readings(shape)
         if m % each:
             raise InputError(
-                f"measurements: each Hadamard pattern gives {each} values (one a channel, two with split), "
-                f"but {m} is not a multiple of {each}"
+                f"measurements: each Hadamard pattern gives {each} values (one a channel and block, two with "
+                f"split), but {m} is not a multiple of {each}"
             )
         if self.indices is None and m // each > patterns:
             raise InputError(
@@ -118,7 +169,7 @@ class Hadamard(Spec):
         _check_indices(self.indices, patterns)
 
 
-class Mask(Spec):
+class Mask(Flattened):
     """Single entries of the flattened image: inpainting."""
 
     kind: Literal["mask"] = "mask"
@@ -136,9 +187,6 @@ class Mask(Spec):
     def implied_m(self, shape: Shape) -> int | None:
         return None if self.indices is None else len(self.indices)
 
-    def is_dense(self, shape: Shape) -> bool:
-        return False
-
     def check(self, shape: Shape, m: int) -> None:
         super().check(shape, m)
         n = math.prod(shape)
@@ -147,7 +195,7 @@ class Mask(Spec):
         _check_indices(self.indices, n)
 
 
-class Downsample(Spec):
+class Downsample(Flattened):
     """Means over square blocks of each channel: super-resolution."""
 
     kind: Literal["downsample"] = "downsample"
@@ -160,27 +208,121 @@ class Downsample(Spec):
             )
         return math.prod(shape) // self.factor**2
 
-    def is_dense(self, shape: Shape) -> bool:
-        return False
 
-
-class Matrix(Spec):
-    """An uploaded m × n matrix."""
+class Matrix(Blockwise):
+    """An uploaded matrix, dense or sparse, with one flattened pattern a row."""
 
     kind: Literal["matrix"] = "matrix"
-    id: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    id: ArrayId
     """As answered by POST /matrices."""
 
-    def check_stored(self, stored: tuple[int, ...], shape: Shape, m: int) -> None:
-        """Raise `InputError` unless a matrix of shape `stored` takes m measurements of such an image."""
-        wanted = (m, math.prod(shape))
-        if tuple(stored) != wanted:
-            remedy = (
-                "upload its transpose" if tuple(stored) == wanted[::-1] else "check the matrix and the model"
-            )
+    def uploads(self) -> dict[str, str]:
+        return {"id": self.id}
+
+    def matrix_entries(self, shape: Shape, m: int) -> int:
+        return 0
+
+    def for_columns(self, columns: int, shape: Shape) -> Self:
+        """With `joint_channels` as a matrix of this many columns implies it."""
+        joint = self.model_copy(update={"joint_channels": True})
+        if math.prod(joint.block_shape(shape)) == columns:
+            return joint
+        return self.model_copy(update={"joint_channels": False})
+
+    def check(self, shape: Shape, m: int) -> None:
+        """The matrix decides what a block is, so `check_uploads` does the checking."""
+
+    def check_uploads(self, stored: list[ArrayShape], shape: Shape, m: int) -> None:
+        found = tuple(stored[0])
+        spec = self.for_columns(found[-1], shape)
+        columns, blocks = math.prod(spec.block_shape(shape)), spec.blocks(shape)
+        if found[1:] != (columns,) or found[0] * blocks != m:
+            wanted = (round(m / blocks, 2) if m % blocks else m // blocks, columns)
+            remedy = "upload its transpose" if found == wanted[::-1] else "check the matrix and the shape"
+            parts = "" if self.block is None else f", in {blocks} blocks,"
             raise InputError(
-                f"sensing.id: the matrix has shape {list(stored)}, but {m} measurements of an image "
-                f"of shape {list(shape)} need {list(wanted)}; {remedy}"
+                f"sensing.id: the matrix has shape {list(found)}, but {m} measurements of an image "
+                f"of shape {list(shape)}{parts} need {list(wanted)}; {remedy}"
+            )
+
+
+class Fourier(Spec):
+    """Samples of the orthonormal 2-D Fourier transform, from one coil or several: MRI."""
+
+    kind: Literal["fourier"] = "fourier"
+    mask: ArrayId
+    """An uploaded H × W array that is true where k-space was sampled."""
+    centered: Flag = False
+    """The transform is fftshift(fft2(ifftshift(x))), with zero frequency in the middle."""
+    image: Literal["complex", "real"] | None = None
+    """Left out, `complex`; `real` under a generator."""
+    coils: ArrayId | Literal["auto"] | None = None
+    """Uploaded [coils, H, W] sensitivities, or `auto` to find them from the middle of k-space."""
+
+    def uploads(self) -> dict[str, str]:
+        maps = {} if self.coils is None or self.coils == "auto" else {"coils": self.coils}
+        return {"mask": self.mask, **maps}
+
+    def check(self, shape: Shape, m: int) -> None:
+        if shape[0] != 1:
+            raise InputError(f"shape: fourier measures one channel, not {shape[0]}; send each as an image")
+
+    def check_uploads(self, stored: list[ArrayShape], shape: Shape, m: int) -> None:
+        for name, found, axes in zip(self.uploads(), stored, (2, 3), strict=False):
+            if len(found) != axes or tuple(found[-2:]) != shape[1:]:
+                wanted = f"[{'coils, ' * (axes - 2)}{shape[1]}, {shape[2]}]"
+                raise InputError(f"sensing.{name}: the array has shape {list(found)}; give {wanted}")
+
+
+class Radon(Spec):
+    """Line integrals along parallel beams, with bins one pixel wide: CT."""
+
+    kind: Literal["radon"] = "radon"
+    angles: Annotated[tuple[Real, ...], Field(min_length=1, fail_fast=True)]
+    """In degrees. The pixel (row, col) from the middle lands on centre + col cos θ − row sin θ."""
+    bins: Side | None = None
+    """Of each view; it follows from the length of y if left out."""
+    centre: Real | None = None
+    """The bin of the rotation axis; (bins − 1) / 2 if left out."""
+
+    def implied_m(self, shape: Shape) -> int | None:
+        return None if self.bins is None else shape[0] * len(self.angles) * self.bins
+
+    def check(self, shape: Shape, m: int) -> None:
+        super().check(shape, m)
+        views = shape[0] * len(self.angles)
+        if m % views:
+            raise InputError(
+                f"measurements: {m} values are not a whole number of bins for each of {views} views; "
+                "check sensing.angles"
+            )
+        if self.centre is not None and not 0 <= self.centre <= m // views - 1:
+            raise InputError(f"sensing.centre: {self.centre:g} is not among the bins 0 to {m // views - 1}")
+
+
+class Convolution(Spec):
+    """Convolution of each channel with a kernel whose centre is at index size // 2: deblurring."""
+
+    kind: Literal["convolution"] = "convolution"
+    kernel: ArrayId
+    """An uploaded h × w array, or C × h × w for a kernel on each channel."""
+    boundary: Literal["reflect", "zeros", "circular"] = "reflect"
+    """What lies outside the image; `reflect` repeats the edge pixel, as scipy.ndimage does."""
+    stride: Side = 1
+    """Keeps every k-th row and column, from 0."""
+
+    def uploads(self) -> dict[str, str]:
+        return {"kernel": self.kernel}
+
+    def implied_m(self, shape: Shape) -> int:
+        return math.prod(block_grid(shape, (1, self.stride, self.stride)))
+
+    def check_uploads(self, stored: list[ArrayShape], shape: Shape, m: int) -> None:
+        *channels, height, width = stored[0]
+        if channels not in ([], [1], [shape[0]]) or height > 2 * shape[1] or width > 2 * shape[2]:
+            raise InputError(
+                f"sensing.kernel: the array has shape {list(stored[0])}; give h × w or {shape[0]} × h × w, "
+                f"with sides of at most twice the image's {shape[1]} × {shape[2]}"
             )
 
 
@@ -189,4 +331,7 @@ def _check_indices(indices: tuple[int, ...] | None, count: int) -> None:
         raise InputError(f"sensing.indices: {max(indices)} is too large; they count from 0 to {count - 1}")
 
 
-Sensing = Annotated[Gaussian | Bernoulli | Hadamard | Mask | Downsample | Matrix, Field(discriminator="kind")]
+Sensing = Annotated[
+    Gaussian | Bernoulli | Hadamard | Mask | Downsample | Matrix | Fourier | Radon | Convolution,
+    Field(discriminator="kind"),
+]

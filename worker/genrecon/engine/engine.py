@@ -29,6 +29,7 @@ from genrecon.priors.generator import fast_dtype
 from genrecon.priors.registry import Registry
 from genrecon.schema.arrays import Array
 from genrecon.schema.base import InputError
+from genrecon.schema.limits import matrix_entries
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
 
@@ -95,17 +96,18 @@ class Engine:
             self._priors[name] = Prior(model, self.device, self._dtype, self._fused)
         return self._priors[name]
 
-    def submit(self, key: str, request: Request, matrix: Array | None = None) -> None:
+    def submit(self, key: str, request: Request, *arrays: Array, owner: str = "") -> None:
         """Accepts a job. Its one outcome, good or bad, comes from `advance`."""
         self.cancel(key)
         self._pulse = time.monotonic()
         try:
             prior = self.warm(request.model)
-            request.check(prior.manifest)
+            request = request.resolved(prior.model.manifest)
+            request.check(prior.model.manifest)
         except Exception as error:
             self._outcomes.append(Outcome(key, error=self._explain(error)))
             return
-        job = self._jobs[key] = Job(key, request.seeded(), matrix, prior, self.sizes.wave)
+        job = self._jobs[key] = Job(key, request.seeded(), arrays, prior, self.sizes.wave)
         self._held += job.nbytes
         self._prepare(job)
 
@@ -150,13 +152,13 @@ class Engine:
     def reconstruct(
         self,
         request: Request,
-        matrix: Array | None = None,
+        *arrays: Array,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> Result:
         """Runs one job to its end. Raises `InputError` or `JobError` if it fails."""
         key = uuid.uuid4().hex
         others: list[Outcome] = []
-        self.submit(key, request, matrix)
+        self.submit(key, request, *arrays)
         try:
             while not any(outcome.key == key for outcome in others):
                 others += self.advance()
@@ -196,11 +198,11 @@ class Engine:
         m = request.measurements.shape[1]
 
         def work() -> Observed:
-            operator = self._operators.get(request.sensing, manifest.shape, m, job.matrix)
+            operator = self._operators.get(request.sensing, manifest.shape, m, *job.arrays)
             pixel_range = PixelRange(*request.pixel_range)
             return observe(operator, request.measurements, pixel_range, request.noise_std, self.device)
 
-        heavy = request.sensing.is_dense(manifest.shape) and m * manifest.pixels > SMALL_OPERATOR
+        heavy = matrix_entries(request) > SMALL_OPERATOR
         self._defer(job, work, self._enter, heavy)
 
     def _enter(self, job: Job, observed: Observed) -> None:

@@ -12,6 +12,7 @@ from genrecon.engine.chunk import Running, Setup
 from genrecon.inverse.observed import Observed
 from genrecon.inverse.prior import Prior
 from genrecon.schema.arrays import Array
+from genrecon.schema.limits import matrix_entries
 from genrecon.schema.request import Request
 
 
@@ -19,7 +20,7 @@ from genrecon.schema.request import Request
 class Job:
     key: str
     request: Request
-    matrix: Array | None
+    arrays: tuple[Array, ...]
     prior: Prior
     wave_rows: int
     alone: bool = False  # a batch with this job in it has failed
@@ -46,9 +47,9 @@ class Job:
     @property
     def nbytes(self) -> int:
         """What the job holds at its largest, apart from its rows of the batch."""
-        spec, manifest, m = self.request.sampler, self.prior.manifest, self.request.measurements.shape[1]
+        spec, manifest = self.request.sampler, self.prior.manifest
         traces = 12 * self.images * (spec.chains * spec.draws * (manifest.latent + 11) + 4 * manifest.pixels)
-        return traces + (16 * m * manifest.pixels if self.request.sensing.is_dense(manifest.shape) else 0)
+        return traces + 16 * matrix_entries(self.request)
 
     def seed(self, *path: int) -> int:
         """An independent seed for one of the job's random streams."""

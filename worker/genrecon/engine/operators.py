@@ -7,10 +7,10 @@ from collections.abc import Hashable
 import torch
 
 from genrecon.inverse.factored import Factored, factor
+from genrecon.operators import array_id, build
 from genrecon.schema.arrays import Array
 from genrecon.schema.base import Shape
 from genrecon.schema.sensing import Sensing
-from genrecon.sensing import build, matrix_id
 
 # A stream of fresh seeds should not fill the whole bound with matrices that nobody asks for again.
 MOST_ENTRIES = 32
@@ -29,13 +29,13 @@ class OperatorCache:
     def nbytes(self) -> int:
         return sum(entry.nbytes for entry in self._entries.values())
 
-    def get(self, spec: Sensing, shape: Shape, m: int, matrix: Array | None) -> Factored:
-        key = (spec, shape, m, None if matrix is None else matrix_id(matrix))
+    def get(self, spec: Sensing, shape: Shape, m: int, *arrays: Array) -> Factored:
+        key = (spec, shape, m, *map(array_id, arrays))
         with self._lock:
             building = self._building.setdefault(key, threading.Lock())
         try:
             with building:
-                entry = self._entries.get(key) or factor(build(spec, shape, m, matrix), self._device)
+                entry = self._entries.get(key) or factor(build(spec, shape, m, *arrays), self._device)
                 self._remember(key, entry)
         finally:
             with self._lock:

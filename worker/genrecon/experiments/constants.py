@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 from genrecon.experiments.assumptions import Line, measure_pairs, measure_slopes, step_bound, supporting_line
 from genrecon.experiments.report import Report, table
 from genrecon.experiments.trials import measurement_count
+from genrecon.operators import build
 from genrecon.priors.folder import Model
 from genrecon.priors.generator import differentiable
 from genrecon.schema.arrays import Array
 from genrecon.schema.sensing import Gaussian
-from genrecon.sensing.build import build
 
 
 @torch.no_grad()
@@ -26,7 +26,7 @@ def constants(
     beta: float,
     seed: int,
 ) -> Report:
-    name, shape, d = model.manifest.name, model.manifest.shape, model.manifest.latent
+    name, shape, d = model.manifest.name, model.manifest.generated.shape, model.manifest.generated.latent
     generator, m = differentiable(model.generator, device), measurement_count(model, ratio)
     random = np.random.default_rng(seed)
 

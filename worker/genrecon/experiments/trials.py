@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from genrecon.engine import Engine
+from genrecon.operators import build
 from genrecon.priors.folder import Model
 from genrecon.schema.arrays import Array
 from genrecon.schema.base import InputError
@@ -15,7 +16,6 @@ from genrecon.schema.request import Request
 from genrecon.schema.result import Result
 from genrecon.schema.sampler import CsSgld, Gd
 from genrecon.schema.sensing import Gaussian
-from genrecon.sensing.build import build
 
 OnProgress = Callable[[float], None]
 
@@ -31,7 +31,7 @@ class Paper(NamedTuple):
 
     @staticmethod
     def nearest(model: Model) -> "Paper":
-        return MNIST if model.manifest.shape[0] == 1 else CIFAR
+        return MNIST if model.manifest.generated.shape[0] == 1 else CIFAR
 
 
 MNIST = Paper("MNIST", 0.2, 0.02, 0.0447, 0.0275)
@@ -91,7 +91,7 @@ def decode(model: Model, latents: Array) -> Array:
 
 
 def measurement_count(model: Model, ratio: float) -> int:
-    return max(1, round(ratio * model.manifest.pixels))
+    return max(1, round(ratio * model.manifest.generated.pixels))
 
 
 def draw_trials(model: Model, ratio: float, images: int, seed: int) -> list[Trial]:
@@ -99,9 +99,9 @@ def draw_trials(model: Model, ratio: float, images: int, seed: int) -> list[Tria
     sensing = Gaussian(seed=seed)
     # RandomState draws the matrix from this seed, so the latents need another stream.
     random = np.random.default_rng(seed)
-    hidden, starts = random.standard_normal((images, 2, model.manifest.latent)).swapaxes(0, 1)
+    hidden, starts = random.standard_normal((images, 2, model.manifest.generated.latent)).swapaxes(0, 1)
     truths = decode(model, hidden)
-    measured = build(sensing, model.manifest.shape, measurement_count(model, ratio)).measure(truths)
+    measured = build(sensing, model.manifest.generated.shape, measurement_count(model, ratio)).measure(truths)
     seeds = random.integers(2**32, size=images).tolist()
     return [
         Trial(model, truth, start, sensing, y[None], chain_seed)

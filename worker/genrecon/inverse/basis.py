@@ -1,13 +1,16 @@
 """Orthonormal rows B that span what an operator measures, and their use on a batch of images."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import Protocol
+from typing import Protocol, cast
 
 import torch
 from torch import Tensor
+
+from genrecon.operators import Operator
 
 
 class Projection(Protocol):
@@ -48,26 +51,22 @@ class DenseBasis(Basis):
         return coordinates @ self._rows
 
 
-class SeparableBasis(Basis):
-    """The distinct entries `picks` of left @ X @ right.T, where left and right have orthonormal rows."""
+class OperatorBasis(Basis):
+    """An operator whose rows are orthonormal already."""
 
-    def __init__(self, channels: int, left: Tensor, right: Tensor, picks: Tensor) -> None:
-        self._channels, self._left, self._right, self._picks = channels, left, right, picks
-        self.rank, self.pixels = len(picks), channels * left.shape[1] * right.shape[1]
+    def __init__(self, operator: Operator, device: torch.device) -> None:
+        self._operator, self._device = operator, device
+        self.rank, self.pixels = operator.m, math.prod(operator.shape)
 
     @cached_property
     def rows(self) -> Tensor:
-        return self.lift(torch.eye(self.rank, device=self._left.device, dtype=self._left.dtype))
+        return self.lift(torch.eye(self.rank, device=self._device))
 
     def project(self, images: Tensor) -> Tensor:
-        planes = images.reshape(-1, self._left.shape[1], self._right.shape[1])
-        return (self._left @ (planes @ self._right.T)).reshape(len(images), -1)[:, self._picks]
+        return cast(Tensor, self._operator.forward(images))
 
     def lift(self, coordinates: Tensor) -> Tensor:
-        height, width = len(self._left), len(self._right)
-        planes = coordinates.new_zeros(len(coordinates), self._channels * height * width)
-        planes.index_copy_(1, self._picks, coordinates)
-        return (self._left.T @ (planes.view(-1, height, width) @ self._right)).reshape(len(coordinates), -1)
+        return cast(Tensor, self._operator.adjoint(coordinates))
 
 
 Segments = Sequence[tuple[Basis, int]]

@@ -5,18 +5,19 @@ the Bayesian energy are then both weighted sums of squares of t − B x, however
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from genrecon.inverse.basis import Basis, DenseBasis, SeparableBasis
+from genrecon.inverse.basis import Basis, DenseBasis, OperatorBasis
 from genrecon.inverse.incoherence import is_incoherent
+from genrecon.operators import Operator
+from genrecon.operators.separable import Separable
 from genrecon.schema.arrays import Array
 from genrecon.schema.base import InputError
-from genrecon.sensing import Operator, Separable
 
 # A direction that the normalised rows measure this much more weakly than the strongest is taken for a
 # dependence among them: single-precision rounding of A or y would swamp it.
@@ -44,46 +45,31 @@ class Factored:
 
 def factor(operator: Operator, device: torch.device) -> Factored:
     basis: Basis
-    if isinstance(operator, Separable) and _orthogonal(operator.left) and _orthogonal(operator.right):
+    if isinstance(operator, Separable) and operator.orthonormal:
         basis, singular, solve = _separable(operator, device)
-        ones = torch.from_numpy(operator.forward(np.ones((1, basis.pixels))))
+        ones = operator.scale * torch.from_numpy(operator.forward(np.ones((1, basis.pixels))))
         nbytes = 40 * len(operator.picks)
     else:
         matrix = torch.from_numpy(operator.matrix())
         left, singular, rows = _decompose(matrix)
         basis, solve = DenseBasis(rows.to(device, torch.float32)), partial(_solve_dense, left, singular)
         ones, nbytes = matrix.sum(1)[None], left.nbytes + rows.nbytes // 2
-    fold = operator.fold if isinstance(operator, Separable) else _unchanged
+    fold = operator.without_arrays().fold
     incoherent = isinstance(basis, DenseBasis) and is_incoherent(basis.rows, operator.shape)
     white = solve(ones)[0][0]
     return Factored(basis, singular, solve, white, fold, incoherent, operator.fingerprint(), nbytes)
 
 
-def _unchanged(readings: Array) -> tuple[Array, float]:
-    """Stands in for a dense operator's `fold`, which would keep its matrix alive."""
-    return readings, 1.0
-
-
-def _orthogonal(rows: Array) -> bool:
-    gram = rows @ rows.T
-    return bool(np.allclose(gram / gram[0, 0], np.eye(len(gram))))
-
-
 def _separable(operator: Separable, device: torch.device) -> tuple[Basis, Tensor, Solver]:
     picks, group, repeats = torch.from_numpy(operator.picks).unique(return_inverse=True, return_counts=True)
-    left, right = torch.from_numpy(operator.left), torch.from_numpy(operator.right)
-    gain = left[0].norm() * right[0].norm()
+    gain = operator.scale
 
     def solve(y: Tensor) -> tuple[Tensor, Tensor]:
         means = y.new_zeros(len(y), len(picks)).index_add_(1, group, y) / repeats
         return means / gain, (y - means[:, group]).square().sum(1)
 
-    left, right = ((side / side[0].norm()).to(device, torch.float32) for side in (left, right))
-    return (
-        SeparableBasis(operator.shape[0], left, right, picks.to(device)),
-        gain * repeats.double().sqrt(),
-        solve,
-    )
+    distinct = replace(operator, picks=picks.numpy(), distinct=True).to(device)
+    return OperatorBasis(distinct, device), gain * repeats.double().sqrt(), solve
 
 
 def _solve_dense(left: Tensor, singular: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:

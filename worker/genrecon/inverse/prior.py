@@ -29,7 +29,7 @@ class Pulsing:
 
 class Prior:
     def __init__(self, model: Model, device: torch.device, dtype: torch.dtype, fused: bool = False) -> None:
-        self.model, self.manifest, self.device = model, model.manifest, device
+        self.model, self.manifest, self.device = model, model.manifest.generated, device
         self.dtype = dtype if is_foldable(model.generator) else torch.float32
         self.pulse = time.monotonic()
         self.exact: Generator = Pulsing(differentiable(model.generator, device), self)

@@ -116,7 +116,7 @@ class Runner:
         served = set(self._admitted.values()) if self._backlog else set()
         for order in list(self._backlog.values()):
             if order.request is not None and (engine.has_memory() or order.queue not in served):
-                engine.submit(order.key, order.request, order.matrix)
+                engine.submit(order.key, order.request, *([] if order.matrix is None else [order.matrix]))
                 self._admitted[order.key] = self._backlog.pop(order.key).queue
                 served.add(order.queue)
 

@@ -11,4 +11,7 @@ def add_noise(readings: Array, noise_std: float, seed: int | None = None) -> Arr
     if not 0 <= noise_std <= LARGEST:
         raise InputError(f"noise_std: give a finite number that is not negative, not {noise_std}")
     stream = np.random.default_rng(seed).spawn(1)[0]
-    return readings + noise_std * stream.standard_normal(readings.shape)
+    noise = stream.standard_normal(readings.shape)
+    if np.iscomplexobj(readings):
+        return readings + noise_std * (noise + 1j * stream.standard_normal(readings.shape))
+    return readings + noise_std * noise

@@ -1,0 +1,124 @@
+"""Convolution by FFT, with a boundary rule and a stride: blur, lensless cameras and super-resolution."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from genrecon.operators.backend import Batch, array_namespace, gather, scatter_add
+from genrecon.operators.base import Operator, power_of_two
+from genrecon.schema import sensing
+from genrecon.schema.arrays import Array
+from genrecon.schema.base import Shape
+from genrecon.schema.sensing import block_grid
+
+AXES = (2, 3)
+# An inexact preconditioner must not amplify more than this, or the boundary's error swamps the rest.
+LEAST_RIDGE = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution(Operator):
+    """The image is extended onto a periodic grid, where the convolution is circular."""
+
+    kernel: Batch  # [1 or C, h, w]
+    sources: Batch  # [grid height, grid width]: the pixel that each cell of the grid copies
+    inside: Batch  # the same shape: 0 for the cells that hold zero
+    boundary: str
+    stride: int
+    diagonal: bool  # A Aᵀ is diagonal in the basis that `precondition` uses
+
+    @property
+    def _output(self) -> Shape:
+        return block_grid(self.shape, (1, self.stride, self.stride))
+
+    @property
+    def m(self) -> int:
+        return math.prod(self._output)
+
+    @property
+    def direct(self) -> bool:
+        return self.diagonal
+
+    @property
+    def nbytes(self) -> int:
+        return 3 * super().nbytes
+
+    @property
+    def _window(self) -> tuple[slice, ...]:
+        """Where the readings lie on the grid."""
+        starts = (side - 1 for side in self.kernel.shape[1:])
+        sides = zip(starts, self.shape[1:], strict=True)
+        return slice(None), slice(None), *(slice(start, start + side, self.stride) for start, side in sides)
+
+    @cached_property
+    def _transfer(self) -> Batch:
+        return array_namespace(self.kernel).fft.rfftn(self.kernel, s=tuple(self.sources.shape), axes=(1, 2))
+
+    def forward(self, x: Batch) -> Batch:
+        planes = gather(x.reshape(len(x) * self.shape[0], -1), self.sources.reshape(-1))
+        extended = planes.reshape(len(x), -1, *self.sources.shape) * self.inside
+        return _filtered(extended, self._transfer)[self._window].reshape(len(x), -1)
+
+    def adjoint(self, y: Batch) -> Batch:
+        xp, (channels, height, width) = array_namespace(y), self.shape
+        grid = xp.zeros((len(y), channels, *self.sources.shape), dtype=y.dtype, device=y.device)
+        grid[self._window] = y.reshape(-1, *self._output)
+        spread = (_filtered(grid, xp.conj(self._transfer)) * self.inside).reshape(len(y) * channels, -1)
+        return scatter_add(spread, self.sources.reshape(-1), height * width).reshape(len(y), -1)
+
+    def precondition(self, residual: Batch, ridge: Batch) -> Batch:
+        """A Wiener filter: in the Fourier basis if the boundary is circular, else in the DCT's."""
+        xp, (_, height, width) = array_namespace(residual), self._output
+        planes = residual.reshape(-1, *self._output)
+        if self.boundary != "circular":
+            for axis in AXES:
+                planes = xp.concat([planes, xp.flip(planes, axis=axis)], axis=axis)
+        ridge = ridge[:, :, None, None] + (0 if self.diagonal else LEAST_RIDGE)
+        return _filtered(planes, 1 / (self._gram + ridge))[:, :, :height, :width].reshape(residual.shape)
+
+    @cached_property
+    def _gram(self) -> Batch:
+        """The eigenvalues of A Aᵀ: the kernel's power spectrum, aliased by the stride."""
+        xp, stride = array_namespace(self.kernel), self.stride
+        height, width = (side * (1 if self.boundary == "circular" else 2) for side in self._output[1:])
+        # A kernel wider than the period wraps around, which is every k-th frequency of a longer transform.
+        laps = -(-max(self.kernel.shape[1:]) // (stride * min(height, width)))
+        size = (laps * stride * height, laps * stride * width)
+        power = xp.abs(xp.fft.fftn(self.kernel, s=size, axes=(1, 2))[:, ::laps, ::laps]) ** 2
+        gram = xp.mean(power.reshape(-1, stride, height, stride, width), axis=(1, 3))
+        if self.boundary != "circular":
+            gram = (gram + xp.roll(xp.flip(gram, axis=1), 1, axis=1)) / 2
+        return gram[:, :, : width // 2 + 1]
+
+
+def _filtered(planes: Batch, transfer: Batch) -> Batch:
+    xp = array_namespace(planes)
+    return xp.fft.irfftn(xp.fft.rfftn(planes, axes=AXES) * transfer, s=tuple(planes.shape[2:]), axes=AXES)
+
+
+def convolution(spec: sensing.Convolution, shape: Shape, given: Array) -> Convolution:
+    from scipy.fft import next_fast_len
+
+    kernel = np.array(given, dtype=np.float64, ndmin=3)
+    scale = power_of_two(float(abs(kernel).sum((1, 2)).max()))
+    # With the centre at size // 2, a reading draws on size // 2 pixels after it and the rest before it.
+    margins = [
+        (size - 1 - size // 2, next_fast_len(side + size - 1, real=True) - side - (size - 1 - size // 2))
+        for side, size in zip(shape[1:], kernel.shape[1:], strict=True)
+    ]
+    pixels = np.arange(shape[1] * shape[2]).reshape(shape[1:])
+    sources = np.pad(pixels, margins, "wrap" if spec.boundary == "circular" else "symmetric")
+    inside = np.pad(np.ones(shape[1:]), margins, constant_values=spec.boundary != "zeros")
+    if spec.boundary == "circular":
+        diagonal = shape[1] % spec.stride == shape[2] % spec.stride == 0
+    else:
+        centred = np.pad(kernel, [(0, 0), *((0, 1 - size % 2) for size in kernel.shape[1:])])
+        even = all(
+            np.allclose(centred, np.flip(centred, axis), 0, 1e-7 * abs(kernel).max()) for axis in (1, 2)
+        )
+        diagonal = spec.boundary == "reflect" and spec.stride == 1 and even
+    return Convolution(
+        shape, kernel / scale, sources, inside, spec.boundary, spec.stride, diagonal, scale=scale
+    )
