@@ -85,8 +85,11 @@ class Models(Registry):
             )
             self.extra[name] = Model(manifest, network)
 
-    def load(self, name):
-        return self.extra.get(name) or super().load(name)
+    def manifest(self, name):
+        return self.extra[name].manifest if name in self.extra else super().manifest(name)
+
+    def load(self, name, hash=None):
+        return self.extra.get(name) or super().load(name, hash)
 
 
 def generated(model, count, seed=0):

@@ -24,10 +24,14 @@ def test_a_folder_of_format_1_gives_the_images_that_it_gave_when_it_was_written(
     assert clean[0, 0, 2, :4].tolist() == pytest.approx([0.0517, 0.0876, 0.1194, 0.0630], abs=1e-4)
 
 
+def test_a_folder_of_format_1_keeps_the_hash_that_its_results_name():
+    assert load_model(FIXTURE).hash == Registry([FIXTURE]).manifest("format-1").hash == "8dd542af1d934f96"
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2, "new": 1}, "format 2.*upgrade"),
+        ({"format": 3, "new": 1}, "format 3.*upgrade"),
         ({"format": None}, "format None"),
         ({"shape": [3, 6, 8]}, "layers make 1 × 8 × 8"),
         ({"shape": [1, 9, 8]}, "layers make 1 × 8 × 8"),

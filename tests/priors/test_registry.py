@@ -1,8 +1,10 @@
 import json
 import shutil
+import weakref
 from pathlib import Path
 
 import pytest
+from safetensors.torch import load
 
 from genrecon.priors import registry as registry_module
 from genrecon.priors.folder import read_manifest, write_model
@@ -50,6 +52,31 @@ def test_a_model_replaced_between_refresh_and_load_is_listed_as_it_was_loaded(tm
     assert model.manifest.model_error == 0.3 and model.manifest in registry.manifests()
 
 
+def test_weights_are_read_when_asked_for_and_go_with_their_last_holder(tmp_path, monkeypatch):
+    put(tmp_path / "mine")
+    with monkeypatch.context() as patch:
+        patch.setattr(registry_module, "load_model", lambda folder: pytest.fail(f"loaded {folder}"))
+        registry = Registry([tmp_path])
+        listed = registry.manifest("mine")
+    model = registry.load("mine", listed.hash)
+    stored = [tensor for content in FILES.values() for tensor in load(content).values()]
+    assert model.manifest == listed
+    assert model.nbytes == sum((t.float() if t.is_floating_point() else t).nbytes for t in stored)
+    weights = weakref.ref(model.generator)
+    del model
+    assert weights() is None
+
+
+def test_a_hash_gets_its_own_model_or_none(tmp_path):
+    put(tmp_path / "mine")
+    registry, lagging = Registry([tmp_path]), Registry([tmp_path])
+    old = lagging.load("mine")
+    put(tmp_path / "mine", model_error=0.3)
+    with pytest.raises(InputError, match="mine was replaced"):
+        registry.load("mine", old.hash)
+    assert lagging.load("mine", registry.manifest("mine").hash).manifest.model_error == 0.3
+
+
 def test_refresh_reads_nothing_while_nothing_changes(tmp_path, monkeypatch):
     put(tmp_path / "mine")
     registry = Registry([tmp_path])
@@ -63,7 +90,7 @@ def test_broken_folders_are_logged_once_and_skipped_until_mended(tmp_path, caplo
         put(tmp_path / name)
     (tmp_path / "hidden").rename(tmp_path / ".hidden")
     (tmp_path / "garbled/manifest.json").write_bytes(b"\xff{")
-    (tmp_path / "newer/manifest.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "newer/manifest.json").write_text(json.dumps({"format": 3}))
     (tmp_path / "incomplete/generator.safetensors").unlink()
     (tmp_path / "notes.txt").write_text("not a folder")
     registry = Registry([tmp_path])

@@ -14,18 +14,18 @@ class Exported(nn.Module):
     def __init__(self, archive: bytes) -> None:
         super().__init__()
         self.training = False
-        self._archive = archive
+        self.archive = archive
         self._open(torch.device("cpu"))
 
     def _open(self, device: torch.device) -> None:
         from torch.export.passes import move_to_device_pass
 
-        program = move_to_device_pass(torch.export.load(io.BytesIO(self._archive)), device)
+        program = move_to_device_pass(torch.export.load(io.BytesIO(self.archive)), device)
         self.network = program.module().requires_grad_(False)
         self._device = device
 
-    def forward(self, latents: Tensor) -> Tensor:
-        return cast(Tensor, self.network(latents))
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return cast(Tensor, self.network(*inputs))
 
     def train(self, mode: bool = True) -> Self:
         """The mode was fixed at export."""

@@ -5,7 +5,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from genrecon.priors.exported import Exported
 from genrecon.priors.networks import Dcgan, Denoiser
 from genrecon.schema.base import InputError
 from genrecon.schema.faults import validated
-from genrecon.schema.manifest import FORMAT, FORMATS, DcganSpec, Manifest
+from genrecon.schema.manifest import FORMAT, FORMATS, DcganSpec, DenoiserSpec, Manifest
 
 MANIFEST = "manifest.json"
 
@@ -27,9 +27,24 @@ class Model:
 
     manifest: Manifest
     generator: nn.Module | None  # [batch, latent] -> [batch, C, H, W] in [-1, 1]
-    denoiser: Denoiser | None = None
+    denoiser: nn.Module | None = None  # as it is stored; call it through `denoiser.load_denoiser`
     statistics: dict[str, Tensor] = field(default_factory=dict)
-    hash: str = ""
+
+    @property
+    def hash(self) -> str:
+        return self.manifest.hash
+
+    @property
+    def nbytes(self) -> int:
+        """The host memory that it holds."""
+        networks = [network for network in (self.generator, self.denoiser) if network is not None]
+        archives = [network.archive for network in networks if isinstance(network, Exported)]
+        statistics = sum(tensor.nbytes for tensor in self.statistics.values())
+        return sum(map(weight_bytes, networks)) + sum(map(len, archives)) + statistics
+
+
+def weight_bytes(network: nn.Module) -> int:
+    return sum(tensor.nbytes for tensor in (*network.parameters(), *network.buffers()))
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -46,6 +61,27 @@ def read_manifest(folder: Path) -> Manifest:
         return validated(Manifest, fields)
     except InputError as error:
         raise InputError(f"{folder / MANIFEST} is not valid: {error}") from error
+
+
+def read_hashed(folder: Path, manifest: Manifest) -> Manifest:
+    """`manifest` with the hash that `load_model` would find, without holding the weights."""
+
+    def pieces() -> Iterator[bytes]:
+        for name in dict.fromkeys(manifest.files):
+            with (folder / name).open("rb") as file:
+                while piece := file.read(1 << 20):
+                    yield piece
+
+    return _hashed(manifest, pieces())
+
+
+def _hashed(manifest: Manifest, contents: Iterable[bytes]) -> Manifest:
+    # Results name their model by its hash, so a folder of format 1 is hashed with that format's fields.
+    later = {"kind", "multipliers", "channels"} if manifest.format == 1 else set()
+    hasher = hashlib.sha256(manifest.model_dump_json(exclude={"hash": True, "denoiser": later}).encode())
+    for content in contents:
+        hasher.update(content)
+    return manifest.model_copy(update={"hash": hasher.hexdigest()[:16]})
 
 
 def load_model(folder: Path) -> Model:
@@ -65,15 +101,13 @@ def _assemble(manifest: Manifest, files: Mapping[str, bytes]) -> Model:
         generator = _fill(Dcgan(latent, manifest.generator.layers, shape), files[manifest.generator.file])
     elif manifest.generator is not None:
         generator = Exported(files[manifest.generator.file])
-    denoiser = None
-    if manifest.denoiser is not None:
-        denoiser = Denoiser(manifest.denoiser.width, manifest.channels, manifest.denoiser.multipliers)
-        _fill(denoiser, files[manifest.denoiser.file])
+    denoiser: nn.Module | None = None
+    if isinstance(spec := manifest.denoiser, DenoiserSpec):
+        denoiser = _fill(Denoiser(spec.width, manifest.channels, spec.multipliers), files[spec.file])
+    elif spec is not None:
+        denoiser = Exported(files[spec.file])
     statistics = {} if manifest.statistics is None else load(files[manifest.statistics])
-    hasher = hashlib.sha256(manifest.model_dump_json().encode())
-    for content in files.values():
-        hasher.update(content)
-    return Model(manifest, generator, denoiser, statistics, hasher.hexdigest()[:16])
+    return Model(_hashed(manifest, files.values()), generator, denoiser, statistics)
 
 
 def _fill(network: nn.Module, weights: bytes) -> nn.Module:
@@ -102,7 +136,8 @@ def write_model(folder: Path, manifest: Manifest, files: Mapping[str, bytes], *,
     new, old = (folder.with_name(f".{role}-{secrets.token_hex(6)}") for role in ("new", "old"))
     try:
         new.mkdir(parents=True)
-        for name, content in {**files, MANIFEST: manifest.model_dump_json(indent=2).encode() + b"\n"}.items():
+        text = manifest.model_dump_json(indent=2, exclude={"hash"}, exclude_none=True) + "\n"
+        for name, content in {**files, MANIFEST: text.encode()}.items():
             with (new / name).open("wb") as file:
                 file.write(content)
                 file.flush()

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from genrecon.priors.folder import MANIFEST, read_manifest
 from genrecon.schema.base import InputError
-from genrecon.schema.manifest import ExportedSpec
 
 PREFIX = "hf:"
 
@@ -23,7 +22,7 @@ def fetch(source: str) -> Path:
     if not (folder / MANIFEST).exists():
         raise InputError(f"{source} has no {MANIFEST}; download its checkpoint and import that file")
     manifest = read_manifest(folder)
-    if isinstance(manifest.generator, ExportedSpec):
+    if manifest.runs_code:
         raise InputError(
             f"{source} holds a torch.export archive, which can run code when it is opened; if you trust its"
             f" author, run `hf download {repository} --local-dir FOLDER` and import FOLDER"

@@ -2,12 +2,13 @@
 
 import logging
 import os
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from genrecon.priors import hub
-from genrecon.priors.folder import MANIFEST, Model, load_model, read_manifest
+from genrecon.priors.folder import MANIFEST, Model, load_model, read_hashed, read_manifest
 from genrecon.schema.base import InputError
 from genrecon.schema.manifest import Manifest
 
@@ -26,7 +27,7 @@ class _Entry:
     files: tuple[str, ...]
     stamp: Stamp
     manifest: Manifest | None = None  # None while the folder is broken
-    model: Model | None = None
+    model: "weakref.ref[Model] | None" = None
     problem: str = ""
 
     def changed(self) -> bool:
@@ -38,7 +39,12 @@ class _Entry:
 
 
 class Registry:
-    """Each source is a model folder, a folder of them, or `hf:owner/repo`. A later source wins a name."""
+    """Each source is a model folder, a folder of them, or `hf:owner/repo`. A later source wins a name.
+
+    It keeps manifests and no weights. `manifest(name)` and `manifests()` cost nothing, and each carries the
+    `hash` of its folder. `load(name, hash)` reads the weights, which stay in memory only while the caller
+    holds the `Model`: keep it in a cache keyed by its hash, count `Model.nbytes`, and drop it to evict it.
+    """
 
     def __init__(self, sources: Sequence[str | Path] = ()) -> None:
         self._sources = [BUNDLED, *map(locate, sources)]
@@ -72,17 +78,36 @@ class Registry:
     def folder(self, name: str) -> Path:
         return self._find(name).folder
 
-    def load(self, name: str) -> Model:
-        """The model of that name. It is the same object until `refresh` sees its folder change."""
+    def manifest(self, name: str) -> Manifest:
         entry = self._find(name)
-        while entry.model is None:
+        if entry.manifest is None:
+            raise InputError(entry.problem)
+        return entry.manifest
+
+    def load(self, name: str, hash: str | None = None) -> Model:
+        """The model of that name: the same object while anyone holds it, until `refresh` sees it change.
+
+        Give the `hash` of the manifest that a job was accepted for, and no other model is returned.
+        """
+        if hash and hash != self.manifest(name).hash:
+            self.refresh()  # Another worker may have seen the new folder first.
+        model = self._load(name)
+        if hash and hash != model.hash:
+            raise InputError(f"model: {name} was replaced after the job was accepted; submit the job again")
+        return model
+
+    def _load(self, name: str) -> Model:
+        while True:
+            entry = self._find(name)
+            if entry.model is not None and (held := entry.model()) is not None:
+                return held
             if entry.manifest is None:
                 raise InputError(entry.problem)
             try:
                 model = load_model(entry.folder)
                 if not entry.changed():
-                    entry.model = model
-                    break
+                    entry.model = weakref.ref(model)
+                    return model
             except InputError as error:
                 if not entry.changed():
                     # A lack of memory or a fault of the disk may pass; damage does not.
@@ -91,8 +116,6 @@ class Registry:
                     raise
             # Replaced since it was listed, so what was read may be a mixture of two models.
             self.refresh()
-            entry = self._find(name)
-        return entry.model
 
     def _find(self, name: str) -> _Entry:
         if name not in self._named:
@@ -125,6 +148,11 @@ def _read(folder: Path) -> _Entry:
     entry.stamp += _stamp(folder, entry.manifest.files)
     if None in entry.stamp:
         entry.fail(f"{entry.files[entry.stamp.index(None)]} is missing")
+        return entry
+    try:
+        entry.manifest = read_hashed(folder, entry.manifest)
+    except OSError as error:
+        entry.fail(str(error))
     return entry
 
 

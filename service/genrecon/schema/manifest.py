@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Final, Literal, NamedTuple, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Discriminator, Field, NonNegativeInt, PositiveFloat, PositiveInt, Tag, model_validator
 
 from genrecon.schema.base import Contract, InputError, ModelName, Shape
 
@@ -46,12 +46,52 @@ class ExportedSpec(Contract):
 
 
 class DenoiserSpec(Contract):
+    """genrecon's own U-Net."""
+
+    kind: Literal["unet"] = "unet"
     file: str = "denoiser.safetensors"
     width: PositiveInt
     multipliers: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=8)] = (1, 2, 4)
     """Each level of the U-Net has this many times `width` channels."""
     channels: Literal[1, 3] | None = None
     """Of a model with no shape. A colour denoiser also takes grey images, and a grey one each channel."""
+
+
+class Sides(Contract):
+    """The heights and widths that a network takes."""
+
+    multiple: PositiveInt = 1
+    smallest: PositiveInt = 1
+    fixed: tuple[PositiveInt, PositiveInt] | None = None
+    """Its only height and width, if it has only one size."""
+
+
+class ExportedDenoiserSpec(Contract):
+    """Any other denoiser, as a `torch.export` archive from images on [-1, 1] and their sigma [batch]."""
+
+    kind: Literal["exported"] = "exported"
+    file: str = "denoiser.pt2"
+    channels: Literal[1, 3]
+    min_sigma: PositiveFloat
+    max_sigma: PositiveFloat
+    sides: Sides
+    margin: NonNegativeInt
+    """How many pixels away the input still matters to the output."""
+    bytes_per_pixel: PositiveInt
+    """The peak working memory of a pass in float32."""
+    bfloat16: bool = False
+    """Whether it denoises as well in bfloat16."""
+
+
+def _denoiser_kind(spec: object) -> object:
+    """Format 1 has one kind, and does not name it."""
+    return spec.get("kind", "unet") if isinstance(spec, dict) else getattr(spec, "kind", None)
+
+
+AnyDenoiserSpec = Annotated[
+    Annotated[DenoiserSpec, Tag("unet")] | Annotated[ExportedDenoiserSpec, Tag("exported")],
+    Discriminator(_denoiser_kind),
+]
 
 
 class Manifest(Contract):
@@ -64,11 +104,13 @@ class Manifest(Contract):
     """Channels, height and width of the generator's images. A model with no generator has no size."""
     latent: PositiveInt | None = None
     generator: Annotated[DcganSpec | ExportedSpec, Field(discriminator="kind")] | None = None
-    denoiser: DenoiserSpec | None = None
+    denoiser: AnyDenoiserSpec | None = None
     model_error: PositiveFloat | None = None
     """The per-pixel variance, on [-1, 1], of a real image around its nearest generated one."""
     statistics: str | None = None
     """The file that describes how real images differ from generated ones, if that was measured."""
+    hash: str = ""
+    """Of this manifest and the files that it names. It is computed from the folder, and not stored there."""
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -89,6 +131,11 @@ class Manifest(Contract):
         """The files that the model is loaded from, relative to its folder."""
         networks = [part.file for part in (self.generator, self.denoiser) if part is not None]
         return (*networks, *filter(None, [self.statistics]))
+
+    @property
+    def runs_code(self) -> bool:
+        """Whether it holds a `torch.export` archive, which can run code when it is opened."""
+        return any(part is not None and part.kind == "exported" for part in (self.generator, self.denoiser))
 
     @property
     def channels(self) -> int:

@@ -1,0 +1,135 @@
+"""One way to call a model's denoiser, whatever network it is: any size, grey or colour."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from genrecon.priors.folder import Model, weight_bytes
+from genrecon.priors.networks import Denoiser, denoise_grey
+from genrecon.schema.manifest import DenoiserSpec, Sides
+
+Denoise = Callable[[Tensor, Tensor], Tensor]
+"""Noisy images [B, C, H, W] and their noise levels [B] -> clean images, all float32 on [-1, 1]."""
+
+# The float32 copies of a colour image that a pass holds beside the network's features.
+_IMAGE_BYTES = 8 * 3 * 4
+# How many feature maps of its first level our U-Net holds at once.
+_LIVE_FEATURES = 7
+
+
+@dataclass(frozen=True)
+class DeviceDenoiser:
+    """A denoiser on a device. A call takes no gradient, never waits for the device, and does not clip."""
+
+    network: Denoise
+    channels: int
+    """The network's own. A call may have 1 or 3."""
+    sides: Sides
+    min_sigma: float
+    max_sigma: float
+    margin: int
+    """The pixels of context that a tile of a larger image needs on each side."""
+    nbytes: int
+    """Of its weights, beside `Model.nbytes`."""
+    bytes_per_pixel: int
+    """The peak working memory of a call, for each of its B × H × W positions."""
+
+    @torch.no_grad()
+    def __call__(self, noisy: Tensor, sigma: Tensor) -> Tensor:
+        """`noisy` is [B, C, H, W] on [-1, 1], and `sigma` [B] is clamped to the denoiser's range."""
+        sigma = sigma.clamp(self.min_sigma, self.max_sigma)
+        denoise = partial(at_any_size, self.network, self.sides)
+        if noisy.shape[1] == self.channels:
+            return denoise(noisy, sigma)
+        if noisy.shape[1] == 1:
+            return denoise_grey(denoise, noisy, sigma)
+        return torch.cat([denoise(channel, sigma) for channel in noisy.split(1, dim=1)], dim=1)
+
+
+def load_denoiser(
+    model: Model, device: torch.device, dtype: torch.dtype = torch.float32
+) -> DeviceDenoiser | None:
+    """`dtype` is that of the features. An imported network takes only bfloat16, where that proved safe."""
+    spec, channels = model.manifest.denoiser, model.manifest.channels
+    if spec is None or model.denoiser is None:
+        return None
+    if isinstance(spec, DenoiserSpec):
+        network = copy.deepcopy(model.denoiser)
+        network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return DeviceDenoiser(
+            network,
+            channels,
+            Sides(),
+            Denoiser.MIN_SIGMA,
+            Denoiser.MAX_SIGMA,
+            # Four pixels of the coarsest level; what lies further has next to no effect.
+            margin=2 << len(spec.multipliers),
+            nbytes=weight_bytes(network),
+            bytes_per_pixel=_LIVE_FEATURES * spec.width * spec.multipliers[0] * dtype.itemsize + _IMAGE_BYTES,
+        )
+    shared = device.type == "cpu"
+    network = model.denoiser if shared else copy.deepcopy(model.denoiser).to(device)
+    reduced = spec.bfloat16 and dtype == torch.bfloat16
+
+    def run(noisy: Tensor, sigma: Tensor) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
+            clean: Tensor = network(noisy.contiguous(), sigma)
+        return clean
+
+    return DeviceDenoiser(
+        run,
+        channels,
+        spec.sides,
+        spec.min_sigma,
+        spec.max_sigma,
+        margin=spec.margin,
+        nbytes=0 if shared else weight_bytes(network),
+        bytes_per_pixel=spec.bytes_per_pixel + _IMAGE_BYTES,
+    )
+
+
+def at_any_size(network: Denoise, sides: Sides, noisy: Tensor, sigma: Tensor) -> Tensor:
+    """Mirrors the image out to sides that the network takes, and tiles it if the network has one size."""
+    height, width = noisy.shape[2:]
+    for axis, size in enumerate((height, width)):
+        if sides.fixed is None:
+            wanted = math.ceil(max(size, sides.smallest) / sides.multiple) * sides.multiple
+        else:
+            wanted = max(size, sides.fixed[axis])
+        if wanted > size:
+            places = torch.arange(wanted, device=noisy.device) % (2 * size)
+            noisy = noisy.index_select(2 + axis, torch.minimum(places, 2 * size - 1 - places))
+    if sides.fixed in (None, noisy.shape[2:]):
+        return network(noisy, sigma)[:, :, :height, :width]
+    assert sides.fixed is not None
+    return _tiled(network, sides.fixed, noisy, sigma)[:, :, :height, :width]
+
+
+def _tiled(network: Denoise, tile: tuple[int, int], noisy: Tensor, sigma: Tensor) -> Tensor:
+    """Tiles overlap by a quarter or more, and are blended with a triangular window."""
+    places = list(product(*map(_spans, noisy.shape[2:], tile)))
+    ramps = [torch.arange(1, side + 1, device=noisy.device, dtype=noisy.dtype) for side in tile]
+    window = torch.outer(*(torch.minimum(ramp, ramp.flip(0)) for ramp in ramps))
+    total, weight = torch.zeros_like(noisy), torch.zeros_like(noisy[0, 0])
+    # A pass holds no more pixels than the images do, which keeps `bytes_per_pixel` true.
+    count = weight.numel() // window.numel()
+    for start in range(0, len(places), count):
+        some = places[start : start + count]
+        tiles = torch.cat([noisy[:, :, rows, columns] for rows, columns in some])
+        cleaned = network(tiles, sigma.repeat(len(some))).split(len(noisy))
+        for (rows, columns), clean in zip(some, cleaned, strict=True):
+            total[:, :, rows, columns] += window * clean
+            weight[rows, columns] += window
+    return total / weight
+
+
+def _spans(size: int, side: int) -> list[slice]:
+    steps = math.ceil((size - side) / (side - side // 4))
+    starts = [step * (size - side) // max(steps, 1) for step in range(steps + 1)]
+    return [slice(start, start + side) for start in starts]
