@@ -7,7 +7,7 @@ WORKDIR /src
 RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 # A layer of its own, so that a change to the source does not fetch gigabytes again.
 ARG TORCH_INDEX
-RUN pip install ${TORCH_INDEX:+--index-url $TORCH_INDEX} torch torchvision
+RUN pip install ${TORCH_INDEX:+--index-url $TORCH_INDEX} torch
 COPY pyproject.toml README.md ./
 COPY service service
 COPY worker worker

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from genrecon.client import Client, Sensor
-from genrecon.sensing.pictures import read_picture
+from genrecon.files.pictures import read_picture
 
 x = read_picture(Path(__file__).with_name("digit.png"), (1, 28, 28))
 sensors = [

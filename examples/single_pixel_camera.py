@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from genrecon.client import Client
-from genrecon.sensing.pictures import read_picture, write_png
+from genrecon.files.pictures import read_picture, write_png
 
 rng = np.random.default_rng(0)
 scene = read_picture(Path(__file__).with_name("digit.png"), (1, 28, 28))

@@ -13,8 +13,8 @@ from playwright.sync_api import expect, sync_playwright
 from genrecon.cli.demo_pictures import draw_digits
 from genrecon.cli.local import local_server
 from genrecon.client import Client, Sensor, Unauthorized
+from genrecon.files.pictures import write_png
 from genrecon.schema.arrays import write_npy
-from genrecon.sensing.pictures import write_png
 
 X = draw_digits()[4]
 PNG = write_png(X[None])

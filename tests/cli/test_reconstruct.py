@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from genrecon.cli.demo_pictures import draw_digits
 from genrecon.cli.main import app
 from genrecon.client import Result
-from genrecon.sensing.files import read_measurements
+from genrecon.files.arrays import read_measurements
 
 LEVELS = np.rint(255 * draw_digits()[7, 0]).astype(np.uint8)
 X = LEVELS / 255

@@ -15,10 +15,10 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from genrecon.files.arrays import read_array
+from genrecon.files.pictures import FORMATS, SUFFIXES, read_picture
 from genrecon.schema.base import InputError, Shape
 from genrecon.schema.places import DEFAULT_DOWNLOADS
-from genrecon.sensing.files import read_array
-from genrecon.sensing.pictures import FORMATS, SUFFIXES, read_picture
 
 TORCHVISION = "torchvision:"
 LARGEST_SIDE = 256
@@ -204,7 +204,12 @@ def _range(array: NDArray[Any], given: tuple[float, float] | None) -> tuple[floa
 
 
 def _dataset(name: str, root: Path) -> Any:
-    from torchvision import datasets
+    try:
+        from torchvision import datasets
+    except ImportError as error:
+        raise InputError(
+            f"{TORCHVISION}{name} needs torchvision; install it from the index that your torch came from"
+        ) from error
 
     known: dict[str, Any] = {
         key.lower(): value for key, value in vars(datasets).items() if inspect.isclass(value)

@@ -11,12 +11,12 @@ from pydantic import TypeAdapter, ValidationError
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from genrecon.files.pictures import write_png
 from genrecon.priors.folder import check_vacant, load_model, write_model
 from genrecon.priors.networks import Dcgan, Denoiser
 from genrecon.priors.registry import Registry, locate
 from genrecon.schema.base import InputError, ModelName, Shape
 from genrecon.schema.manifest import DcganSpec, DenoiserSpec, ExportedSpec, Manifest
-from genrecon.sensing.pictures import write_png
 
 CARD = "README.md"
 SHEET = "samples.png"

@@ -14,14 +14,14 @@ from pydantic import ConfigDict, Field
 from genrecon.api.bodies import json_body, read_json
 from genrecon.api.context import Backend, Owner
 from genrecon.api.problems import Trouble
+from genrecon.files.arrays import Orientation, parse_measurements
+from genrecon.files.pictures import read_picture
 from genrecon.operators import build
 from genrecon.operators.noise import add_noise
 from genrecon.schema.base import Contract, InputError, ModelName, NonNegative
 from genrecon.schema.limits import MIB
 from genrecon.schema.result import Report
 from genrecon.schema.sensing import Gaussian, Matrix, Seed32, Sensing
-from genrecon.sensing.files import Orientation, parse_measurements
-from genrecon.sensing.pictures import read_picture
 
 T = TypeVar("T")
 

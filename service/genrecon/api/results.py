@@ -11,9 +11,9 @@ from genrecon.api.bodies import compute
 from genrecon.api.context import Backend, Owner, Wait
 from genrecon.api.jobs import JobId
 from genrecon.api.problems import Trouble
+from genrecon.files.pictures import write_png
 from genrecon.schema.base import InputError
 from genrecon.schema.result import CHAIN_ARRAYS, RESULT_ARRAYS, Report, Result, Summary
-from genrecon.sensing.pictures import write_png
 
 NPZ = "application/x-npz"
 MOST_PIXELS = 50_000_000

@@ -7,8 +7,8 @@ from importlib.resources import files
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from genrecon.files.pictures import to_picture
 from genrecon.schema.arrays import Array
-from genrecon.sensing.pictures import to_picture
 
 _FINE = 280
 _ZOOM, _GAP, _MARGIN = 3, 6, 16

@@ -54,9 +54,9 @@ def measure(
 
     from genrecon.cli import output, recipe
     from genrecon.client import InputError, Sensor
+    from genrecon.files.pictures import write_png
     from genrecon.schema.arrays import write_npy
     from genrecon.schema.limits import Limits
-    from genrecon.sensing.pictures import write_png
 
     if bool(pictures) != bool(out) or not (pictures or (patterns and not truth)):
         raise InputError("give pictures and --out FILE, or --patterns FILE")
@@ -109,9 +109,9 @@ def _read_images(path: Path, shape: "Shape", pixel_range: tuple[float, float]) -
     """[N, C, H, W] in `pixel_range`. Pictures and uint8 are scaled to it; other arrays must be in it."""
     import numpy as np
 
+    from genrecon.files.arrays import read_array
+    from genrecon.files.pictures import read_picture
     from genrecon.schema.base import InputError
-    from genrecon.sensing.files import read_array
-    from genrecon.sensing.pictures import read_picture
 
     low, high = pixel_range
     if path.suffix.lower() not in _ARRAY_SUFFIXES:

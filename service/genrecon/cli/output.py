@@ -9,10 +9,10 @@ from pathlib import Path
 import typer
 
 from genrecon.cli.remote import fail
+from genrecon.files.pictures import write_png
 from genrecon.schema.arrays import write_npy
 from genrecon.schema.base import InputError
 from genrecon.schema.result import Result
-from genrecon.sensing.pictures import write_png
 
 RESULT_SUFFIXES = (".png", ".npy", ".npz")
 _LISTED = 10

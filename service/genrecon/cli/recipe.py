@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import typer
 
+from genrecon.files.arrays import read_array, read_matrix
 from genrecon.operators import array_id
 from genrecon.schema.arrays import Array
 from genrecon.schema.base import InputError, Shape
 from genrecon.schema.faults import validated
 from genrecon.schema.request import Recipe
 from genrecon.schema.result import Result
-from genrecon.sensing.files import read_array, read_matrix
 
 Fields = dict[str, Any]
 

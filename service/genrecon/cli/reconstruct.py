@@ -58,7 +58,7 @@ def reconstruct(
 ) -> None:
     """Recover images from a file of measurements: in this process, or on the server that --url names."""
     from genrecon.cli import output, recipe
-    from genrecon.sensing.files import read_measurements
+    from genrecon.files.arrays import read_measurements
 
     output.check_results(out, [measurements, matrix, indices, like])
     options = {

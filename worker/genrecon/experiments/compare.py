@@ -1,16 +1,13 @@
 """GD against SGLD from one start (the paper's sections 5.2 and 5.3), beside this service's defaults."""
 
-import math
-
 import numpy as np
-import torch
 from matplotlib.figure import Figure
-from torchvision.utils import make_grid
 
 from genrecon.engine import Engine
 from genrecon.experiments import trials
 from genrecon.experiments.report import Report, table
 from genrecon.experiments.trials import OnProgress, Paper, Settings
+from genrecon.files.pictures import tile, to_picture
 from genrecon.schema.arrays import Array
 from genrecon.schema.sampler import CsSgld, Gd
 
@@ -58,9 +55,8 @@ def compare(
 def _figure(panels: dict[str, Array]) -> Figure:
     figure = Figure(figsize=(2.6 * len(panels), 3.2), layout="constrained")
     for axes, (title, pictures) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
-        shown = torch.tensor((np.nan_to_num(pictures) + 1) / 2).clamp(0, 1)[:, :3]
-        grid = make_grid(shown, nrow=math.ceil(math.sqrt(len(shown))), padding=1, pad_value=1)
-        axes.imshow(grid.permute(1, 2, 0), interpolation="nearest")
+        grid = to_picture(tile(pictures, gap=1, fill=1), (-1, 1))
+        axes.imshow(grid.convert("RGB"), interpolation="nearest")
         axes.set_title(title, fontsize=10)
         axes.set_axis_off()
     return figure

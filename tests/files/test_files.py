@@ -5,9 +5,9 @@ import pytest
 import scipy.io
 import scipy.sparse
 
+from genrecon.files.arrays import read_matrix, read_measurements
+from genrecon.files.tables import read_table
 from genrecon.schema.base import InputError
-from genrecon.sensing.files import read_matrix, read_measurements
-from genrecon.sensing.tables import read_table
 
 Y = [0.31, -1.2, 0.07, 1500.5]
 

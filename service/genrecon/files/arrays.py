@@ -11,9 +11,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from genrecon.files.tables import read_table
 from genrecon.schema.arrays import Array, as_measurements, read_npy, require_finite
 from genrecon.schema.base import InputError
-from genrecon.sensing.tables import read_table
 
 Orientation = Literal["rows", "columns"]
 _MEASUREMENT_NAMES = ("measurements", "y")

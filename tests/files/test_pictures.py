@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from genrecon.files.pictures import read_picture, tile, write_png
 from genrecon.schema.base import InputError
-from genrecon.sensing.pictures import read_picture, tile, write_png
 
 LEVELS = np.random.RandomState(0).randint(0, 256, (6, 8)).astype(np.uint8)
 GREY = (1, 6, 8)
