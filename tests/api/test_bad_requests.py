@@ -61,7 +61,7 @@ def test_a_body_that_is_no_json_object_is_refused(http, content):
 
 
 @pytest.mark.parametrize(
-    "array", [np.ones(5), np.zeros((2, 2)), np.full((2, 2), np.nan), np.ones((2, 2), complex)]
+    "array", [np.ones(5), np.zeros((2, 2)), np.full((2, 2), np.nan), np.ones((2, 2, 2, 2))]
 )
 def test_a_bad_matrix_is_refused(http, array):
     refused(http.post("/matrices", content=write_npy(array)), 422, "body")

@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from genrecon.api.results import ChainsBody, ResultBody
 from genrecon.schema.arrays import write_npy
 from genrecon.schema.result import Result
-from genrecon.schema.sampler import SPECS
+from genrecon.schema.sampler import ALL_SPECS
 from tests.service_parts import FOREVER, NPZ, WAIT, body, refused, until
 
 ROWS, COLUMNS = np.mgrid[:28, :28] - 13.5
@@ -43,7 +43,7 @@ def test_measurements_go_in_and_their_images_come_out(http, job):
     status, result = http.get(job).json(), http.get(f"{job}/result").json()
     assert (status["status"], status["progress"], status["error"]) == ("succeeded", 1, None)
     assert status["timings"]["run_seconds"] > 0
-    assert ResultBody(**result).model_dump(mode="json") == result
+    assert ResultBody(**result).model_dump(mode="json", exclude_unset=True) == result
     errors = np.mean((np.array(result["images"]) - TRUTH) ** 2, axis=(1, 2, 3))
     assert (errors < 0.2 * np.mean(TRUTH**2, axis=(1, 2, 3))).all()
     assert np.shape(result["final_losses"]) == np.shape(result["chain_status"]) == (2, 2)
@@ -138,7 +138,7 @@ def test_models_and_samplers(http):
     assert (models["mnist-vae"]["shape"], models["mnist-vae"]["latent"]) == ([1, 28, 28], 32)
     assert len(models) == 4 and all(model["workers"] == 1 for model in models.values())
     samplers = http.get("/samplers").json()
-    assert [sampler["name"] for sampler in samplers] == list(SPECS)
+    assert [sampler["name"] for sampler in samplers] == list(ALL_SPECS)
     assert all(
         sampler["description"] and "steps" in sampler["parameters"]["properties"] for sampler in samplers
     )

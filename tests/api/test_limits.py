@@ -54,7 +54,7 @@ CASES = {
     "measurements": (lambda: job(measurements=ones(20_000_000)), "max_measurements"),
     "steps": (lambda: job(steps=10**7), "max_steps"),
     "work": (lambda: job(sampler={"steps": 10**6, "chains": 4096}), "max_work"),
-    "draws": (lambda: job(sampler={"steps": 10**6, "chains": 64, "thin": 1}), "max_result_bytes"),
+    "draws": (lambda: job(sampler={"steps": 10**6, "chains": 100, "thin": 1}), "max_result_bytes"),
 }
 
 
@@ -92,7 +92,9 @@ def test_a_large_body_is_refused_before_it_is_sent(capped, path, limit):
 
 
 def test_a_body_of_undeclared_length_is_cut_off(capped):
-    answer = capped.http.post("/reconstruct", content=(b" " * MIB for _ in range(40)), headers=JSON)
+    answer = capped.http.post(
+        "/reconstruct", content=(b" " * MIB for _ in range(LIMITS.max_body_bytes // MIB + 8)), headers=JSON
+    )
     refused(answer, 413, "max_body_bytes")
 
 
@@ -113,13 +115,16 @@ def test_limits_are_settings(tmp_path):
     with rig(tmp_path, "--max-matrices=1", "--max-matrix-entries=2000", "--max-wait=1") as parts:
         parts.worker()
         upload = lambda *shape: parts.http.post("/matrices", content=write_npy(np.ones(shape)))  # noqa: E731
-        refused(parts.http.post("/reconstruct", json=body()), 422, "3 × 784", "2000 (max_matrix_entries)")
+        refused(parts.http.post("/reconstruct", json=body()), 422, "2352", "2000 (max_matrix_entries)")
         refused(upload(3, 784), 422, "2000 (max_matrix_entries)")
         first = upload(2, 784).json()
         assert upload(2, 784).json() == first
-        refused(upload(1, 784), 409, "1 (max_matrices)")
-        assert parts.http.delete(f"/matrices/{first['id']}").status_code == 204
-        assert upload(1, 784).status_code == 200
+        second = upload(1, 784).json()
+        assert parts.http.get("/matrices").json() == [second]
+        needs_it = parts.submit(FOREVER, measurements=[1.0], sensing={"kind": "matrix", "id": second["id"]})
+        refused(upload(2, 784), 409, "1 (max_matrices)")
+        parts.http.post(f"/jobs/{needs_it}/cancel")
+        assert parts.http.delete(f"/matrices/{second['id']}").status_code == 204
         mask = {"sensing": {"kind": "mask", "seed": 0}}
         assert parts.ended(parts.submit(FOREVER, **mask))["status"] == "running"
 

@@ -62,14 +62,16 @@ class Books:
         return worker
 
     def submit(self, key=None, owner="me", **rest):
-        return self.run(self.store.submit(owner, Request(**body(**rest)), manifest(), key)).id
+        return self.run(
+            self.store.submit(owner, Request(**body(**rest)).resolved(manifest()), manifest(), key)
+        ).id
 
     def get(self, job_id, owner="me"):
         return self.run(self.store.get(owner, job_id))
 
-    def claim(self, worker=None, room=100, busy=False):
+    def claim(self, worker=None, room=100, busy=False, held=()):
         worker = worker or self.first
-        return [claim for claim, _ in worker.claim(dict.fromkeys(worker.queue_names(), room), busy)[0]]
+        return [claim for claim, _ in worker.claim(dict.fromkeys(worker.queue_names(), room), held, busy)[0]]
 
     def finish(self, claim, worker=None, payload=b"result"):
         return (worker or self.first).finish([Ending(claim, "", payload)], busy=True) == [True]
@@ -107,7 +109,7 @@ def test_a_late_worker_cannot_write_a_second_result(books):
     assert not books.finish(late, payload=b"late")
     assert books.finish(current, other, b"on time")
     assert not books.finish(current, other, b"again")
-    assert books.run(books.store.result("me", job_id))[1] == b"on time"
+    assert books.run(books.store.result("me", job_id))[1].read() == b"on time"
     assert books.db.xlen(f"rq:results:{job_id}") == 1
 
 
@@ -217,7 +219,7 @@ def test_a_full_redis_refuses_new_work_and_finishes_the_old(books):
     assert books.submit("key") == job_id
     [claim] = books.claim()
     assert books.first.beat([claim], state="busy") == [] and books.finish(claim)
-    assert books.run(books.store.result("me", job_id))[1] == b"result"
+    assert books.run(books.store.result("me", job_id))[1].read() == b"result"
     assert books.run(books.store.remove("me", job_id, keep=False)) is None
 
 
@@ -231,7 +233,7 @@ def test_room_is_kept_for_the_results_of_accepted_jobs(books):
 
 
 def test_data_of_a_later_format_is_left_alone(books):
-    books.db.set("genrecon:format", 2)
+    books.db.set("genrecon:format", 3)
     with pytest.raises(ResponseError, match="upgrade genrecon"):
         books.submit()
 
@@ -298,5 +300,5 @@ def test_any_order_of_events_ends_each_job_once(books, seed):
         assert stored[job_id] + (job_id in canceled) + (job.error_code == "worker_lost") == 1
         assert (job.status == "succeeded") == stored[job_id]
     assert books.db.hget("genrecon:stats", "reserved") in (b"0", None)
-    leftovers = ("genrecon:live", "genrecon:leases", "genrecon:input:*", "rq:wip:*", "rq:queue:*")
+    leftovers = ("genrecon:li*", "genrecon:leases", "genrecon:input:*", "rq:wip:*", "rq:queue:*")
     assert not any(books.db.keys(pattern) for pattern in leftovers)

@@ -59,7 +59,9 @@ def create_app(
         responses=problems.PROBLEMS,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.service = service = Service(JobStore(redis_url, limits, disk), limits, Keys(keys))
+    app.state.service = service = Service(
+        JobStore(redis_url, limits, disk, len(set(keys)) > 1), limits, Keys(keys)
+    )
     problems.install(app, limits, service.refusals)
     if not keys:
         # With keys there is nothing to guard: a browser sends none on another site's behalf.

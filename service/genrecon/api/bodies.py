@@ -1,8 +1,11 @@
 """Reads bodies within the limits. FastAPI's own parsing is several times slower, and echoes the input."""
 
 import asyncio
-from collections.abc import Callable
+import io
+import zipfile
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,14 +14,19 @@ from pydantic import BaseModel, ValidationError
 
 from genrecon.api.context import service_of
 from genrecon.api.problems import Trouble
+from genrecon.schema.arrays import read_npy
 from genrecon.schema.base import InputError
 from genrecon.schema.faults import describe
 from genrecon.schema.job import Problem
 from genrecon.schema.limits import Limits
+from genrecon.schema.request import Recipe
+from genrecon.schema.request import Request as Reconstruction
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
+NPZ = "application/x-npz"
+BINARY = {"schema": {"type": "string", "format": "binary"}}
 # Below this, a thread costs more than the work.
 SMALL = 200_000
 MOST_FIELDS = 1000
@@ -38,16 +46,22 @@ async def compute(size: int, work: Callable[[], T]) -> T:
     return work() if size < SMALL else await asyncio.wrap_future(_THREADS.submit(work))
 
 
-def require_type(request: Request, *accepted: str) -> None:
+def require_type(request: Request, *accepted: str) -> str:
     given = request.headers.get("content-type", accepted[0]).partition(";")[0].strip().lower()
     if given not in accepted:
         raise Trouble(415, "unsupported_media_type", f"Content-Type: send the body as {accepted[0]}")
+    return given
 
 
-async def read_body(request: Request, limit: str) -> bytes:
-    """The body, refused as soon as it is known to be over the limit of that name."""
-    service = service_of(request)
-    limits, size, chunks = service.limits, 0, []
+@asynccontextmanager
+async def read_body(request: Request, limit: str) -> AsyncIterator[io.BytesIO]:
+    """The body, refused as soon as it is known to be over the limit of that name.
+
+    Until the block ends, its bytes count towards what its key, and all keys, may be sending at once.
+    """
+    service, owner, body = service_of(request), request.state.owner, io.BytesIO()
+    limits, arriving, size = service.limits, service.bytes_arriving, 0
+    allowed = limits.max_upload_bytes + limits.max_body_bytes
 
     def require_room(amount: int) -> None:
         if amount > getattr(limits, limit):
@@ -58,22 +72,47 @@ async def read_body(request: Request, limit: str) -> bytes:
     try:
         async for chunk in request.stream():
             size += len(chunk)
-            service.bytes_arriving += len(chunk)
+            arriving[owner] += len(chunk)
             require_room(size)
-            if size > SMALL and service.bytes_arriving > 2 * (
-                limits.max_upload_bytes + limits.max_body_bytes
-            ):
+            if size > SMALL and (arriving[owner] > allowed or arriving.total() > 2 * allowed):
                 raise Trouble(429, "busy", "too many large bodies are arriving at once; try again")
-            chunks.append(chunk)
+            body.write(chunk)
+        yield body
     finally:
-        service.bytes_arriving -= size
-    return b"".join(chunks)
+        arriving[owner] -= size
+        body.close()
 
 
 async def read_json(request: Request, model: type[M]) -> M:
     require_type(request, "application/json")
-    body = await read_body(request, "max_body_bytes")
-    return await compute(len(body), lambda: parse(body, model, service_of(request).limits))
+    async with read_body(request, "max_body_bytes") as body:
+        return await compute(body.tell(), lambda: parse(body.getvalue(), model, service_of(request).limits))
+
+
+def parse_npz(body: io.BytesIO, limits: Limits) -> Reconstruction:
+    """A request as `numpy.savez` writes it: `request` is JSON text, and `measurements` an array."""
+    try:
+        with zipfile.ZipFile(body) as archive:
+            members = [archive.getinfo(name) for name in ("request.npy", "measurements.npy")]
+            if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+                raise InputError("it is compressed")
+            text, measurements = (archive.read(member) for member in members)
+        file = io.BytesIO(text)
+        np.lib.format.read_magic(file)
+        _, _, dtype = np.lib.format.read_array_header_1_0(file)
+        recipe = file.read().decode("utf-32-le" if dtype.kind == "U" else "utf-8").encode()
+    except Exception as error:  # zipfile and NumPy raise many kinds for a damaged file
+        raise InputError(
+            f"body: send numpy.savez(file, request=<JSON text>, measurements=y) ({str(error)[:100]})"
+        ) from None
+    body.close()
+    fields = parse(recipe, Recipe, limits)
+    try:
+        return fields.on(read_npy(measurements))
+    except ValidationError as error:
+        raise InputError(describe(error.errors(include_url=False, include_input=False))) from None
+    except InputError as error:
+        raise InputError(f"measurements: {error}") from None
 
 
 def parse(body: bytes, model: type[M], limits: Limits) -> M:
@@ -97,8 +136,9 @@ def parse(body: bytes, model: type[M], limits: Limits) -> M:
         raise InputError(describe(errors)) from None
 
 
-def json_body(model: type[BaseModel], examples: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The `openapi_extra` of a route that reads `model` with `read_json`."""
+def json_body(model: type[BaseModel], examples: dict[str, Any] | None = None, *others: str) -> dict[str, Any]:
+    """The `openapi_extra` of a route that reads `model` as JSON, or a file of the `others` types."""
     DOCUMENTED.append(model)
     content = {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}, "examples": examples or {}}
-    return {"requestBody": {"required": True, "content": {"application/json": content}}}
+    types = {"application/json": content, **dict.fromkeys(others, BINARY)}
+    return {"requestBody": {"required": True, "content": types}}

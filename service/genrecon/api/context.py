@@ -24,7 +24,8 @@ class Service:
     def __init__(self, jobs: JobStore, limits: Limits, keys: Keys) -> None:
         self.jobs, self.limits, self.keys = jobs, limits, keys
         self.refusals: Counter[str] = Counter()
-        self.bytes_arriving = 0
+        self.bytes_arriving: Counter[str] = Counter()
+        self.downloads: Counter[str] = Counter()
         self.manifests: dict[str, Manifest] = {}
 
     async def survey(self) -> Survey:
@@ -83,7 +84,8 @@ async def _backend(request: Request) -> Service:
 class _Bearer(HTTPBearer):
     async def __call__(self, request: Request) -> str:  # type: ignore[override]
         bearer = await super().__call__(request)
-        return service_of(request).keys.owner(bearer.credentials if bearer else None)
+        owner = request.state.owner = service_of(request).keys.owner(bearer.credentials if bearer else None)
+        return owner
 
 
 async def _wait(

@@ -10,8 +10,8 @@ from fastapi import APIRouter, Header, Path, Query, Response
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 from redis.exceptions import RedisError
 
-from genrecon.api.bodies import json_body, read_json
-from genrecon.api.context import Backend, Owner, Wait
+from genrecon.api.bodies import NPZ, compute, json_body, parse, parse_npz, read_body, require_type
+from genrecon.api.context import Backend, Owner, Service, Wait
 from genrecon.api.examples import EXAMPLES
 from genrecon.jobs.store import Refused
 from genrecon.schema.job import Job
@@ -28,7 +28,7 @@ JobId = Annotated[str, Path(alias="id", max_length=100)]
     "/reconstruct",
     status_code=202,
     responses={200: {"model": Job, "description": "The job ended within the wait."}},
-    openapi_extra=json_body(Request, EXAMPLES),
+    openapi_extra=json_body(Request, EXAMPLES, NPZ),
 )
 async def reconstruct(
     http: fastapi.Request,
@@ -41,11 +41,7 @@ async def reconstruct(
     ] = None,
 ) -> Job:
     """Recover images from measurements y = A x. The answer is sent once the job is safely stored."""
-    request = await read_json(http, Request)
-    manifest = await backend.manifest(request.model)
-    request = request.resolved(manifest)
-    check(request, manifest, backend.limits)
-    job = await backend.jobs.submit(owner, request, manifest, idempotency_key or None)
+    job = await _accept(http, backend, owner, idempotency_key or None)
     log.info("accepted", extra={"job": job.id, "model": job.model})
     response.headers["Location"] = f"{http.scope.get('root_path', '')}/jobs/{job.id}"
     if wait:
@@ -54,6 +50,21 @@ async def reconstruct(
             job = await backend.jobs.get(owner, job.id, wait)
         response.status_code = 200 if job.ended else 202
     return job
+
+
+async def _accept(http: fastapi.Request, service: Service, owner: str, idempotency_key: str | None) -> Job:
+    """Apart from the wait, so that a waiting client's measurements are not kept in memory."""
+    binary, limits = require_type(http, "application/json", NPZ) == NPZ, service.limits
+    async with read_body(http, "max_body_bytes") as body:
+        request = await compute(
+            body.tell(),
+            lambda: parse_npz(body, limits) if binary else parse(body.getvalue(), Request, limits),
+        )
+        body.close()
+        manifest = await service.manifest(request.model)
+        request = request.resolved(manifest)
+        check(request, manifest, limits)
+        return await service.jobs.submit(owner, request, manifest, idempotency_key)
 
 
 @router.get("/jobs")
@@ -67,6 +78,15 @@ async def list_jobs(
 @router.get("/jobs/{id}")
 async def get_job(job_id: JobId, backend: Backend, owner: Owner, wait: Wait) -> Job:
     return await backend.jobs.get(owner, job_id, wait)
+
+
+@router.post("/jobs/{id}/cancel")
+async def cancel_job(job_id: JobId, backend: Backend, owner: Owner) -> Job:
+    """Cancel a live job. One that has ended stays as it is, with its result."""
+    job = await backend.jobs.remove(owner, job_id, keep=True)
+    assert job is not None
+    log.info(job.status, extra={"job": job_id})
+    return job
 
 
 @router.delete("/jobs/{id}", response_model=Job, responses={204: {"description": "The job was deleted."}})

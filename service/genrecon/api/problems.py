@@ -11,6 +11,7 @@ from redis.exceptions import RedisError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from genrecon.jobs.blobs import Gone
 from genrecon.jobs.store import NO_MATRIX, Refused
 from genrecon.schema.base import InputError
 from genrecon.schema.faults import describe
@@ -21,6 +22,12 @@ MEDIA_TYPE = "application/problem+json"
 LONGEST_DETAIL = 700
 DISK_FULL = "the disk that holds the jobs has less than {} bytes free (min_free_disk); free some space"
 REDIS_FULL = "Redis has no memory for this; delete ended jobs, wait for results to expire, or raise maxmemory"
+SHARE = "your key's percentage of {} would be"
+FREE_YOURS = "let your jobs end, or DELETE ended jobs and unused matrices (GET /jobs and /matrices list them)"
+NEVER_FITS = (
+    "body: with its result, it needs more of Redis's memory than one key may ever have; send less at a time, "
+    "lower sampler.chains, raise sampler.thin, or have the operator raise maxmemory (--redis-memory)"
+)
 NO_REDIS = "Redis cannot be used just now; nothing that was accepted is lost, so try again"
 
 _CONTENT = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
@@ -51,13 +58,20 @@ def _refusal(code: str, limits: Limits) -> Trouble:
         "expired": (410, "id: the job has expired, and its result with it (result_ttl); send it again"),
         "idempotency_conflict": (409, "Idempotency-Key: it was used with another body; choose a new key"),
         "unknown_model": (422, "model: no worker holds it any more; see GET /models"),
-        "unknown_matrix": (404, NO_MATRIX),
+        "unknown_matrix": (404, NO_MATRIX.format("id")),
         "matrix_in_use": (409, "id: a queued or running job needs this matrix; wait for it or cancel it"),
         "queue_full": (429, limits.exceeded("max_queue", "this job would take the queue", "try again later")),
         "too_many_matrices": (
             409,
-            limits.exceeded("max_matrices", "one more matrix would take you", "DELETE /matrices/{id} first"),
+            limits.exceeded("max_matrices", "live jobs need all your arrays, so one more is", "let some end"),
         ),
+        "queue_quota": (
+            429,
+            limits.exceeded("key_share", SHARE.format("the queue"), "let some of your jobs end"),
+        ),
+        "memory_quota": (429, limits.exceeded("key_share", SHARE.format("Redis's memory"), FREE_YOURS)),
+        "never_fits": (413, NEVER_FITS),
+        "incomplete": (503, "Redis lost a part of the body while it was being stored; send it again"),
         "redis_full": (429, REDIS_FULL),
         "disk_full": (503, DISK_FULL.format(limits.min_free_disk)),
     }[code]
@@ -70,6 +84,8 @@ def _trouble(error: Exception, limits: Limits) -> Trouble:
             return error
         case Refused():
             return _refusal(error.code, limits)
+        case Gone():
+            return _refusal("unknown_job", limits)
         case InputError():
             return Trouble(422, "invalid_request", str(error))
         case RequestValidationError():
@@ -93,6 +109,7 @@ def install(app: FastAPI, limits: Limits, refusals: Counter[str]) -> None:
     expected = (
         Trouble,
         Refused,
+        Gone,
         InputError,
         RequestValidationError,
         RedisError,

@@ -34,7 +34,8 @@ def list_jobs(limit: Limit = 20, url: Url = None, api_key: ApiKey = None) -> Non
         typer.echo("No jobs.", err=True)
     for job in found:
         created = f"{job.timings.created_at.astimezone():%Y-%m-%d %H:%M:%S}"
-        typer.echo(f"{job.id}  {job.status:9} {job.progress:4.0%}  {created}  {job.model}")
+        warned = f"  warnings: {', '.join(job.warnings)}" if job.warnings else ""
+        typer.echo(f"{job.id}  {job.status:9} {job.progress:4.0%}  {created}  {job.model}{warned}")
 
 
 @app.command()

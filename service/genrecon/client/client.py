@@ -1,5 +1,6 @@
 """Jobs on a server: submit, wait, fetch, cancel."""
 
+import io
 import math
 import os
 import re
@@ -42,6 +43,7 @@ Progress = bool | Callable[[Job], None]
 _LONG_POLL, _BAR_POLL = 30.0, 0.25
 _MODELS, _SAMPLERS = TypeAdapter(list[ModelInfo]), TypeAdapter(list[SamplerInfo])
 _JOB, _JOBS, _MATRIX = TypeAdapter(Job), TypeAdapter(list[Job]), TypeAdapter(StoredMatrix)
+_MATRICES = TypeAdapter(list[StoredMatrix])
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,10 @@ class Client:
         headers = {"Content-Type": f"application/x-{'npy' if isinstance(matrix, np.ndarray) else 'npz'}"}
         return self._ask(_MATRIX, "POST", "/matrices", content=write_upload(matrix), headers=headers).id
 
+    def matrices(self) -> list[StoredMatrix]:
+        """This key's uploads."""
+        return self._ask(_MATRICES, "GET", "/matrices")
+
     def submit(
         self,
         measurements: ArrayLike,
@@ -153,10 +159,9 @@ class Client:
         key = idempotency_key or uuid.uuid4().hex
         if not re.fullmatch(r"[!-~]+", key):
             raise InputError("idempotency_key: use visible ASCII characters only")
-        headers = {"Content-Type": "application/json", "Idempotency-Key": key}
-        job = self._ask(
-            _JOB, "POST", "/reconstruct", content=request.model_dump_json(exclude_unset=True), headers=headers
-        )
+        media_type, body = _encoded(request)
+        headers = {"Content-Type": media_type, "Idempotency-Key": key}
+        job = self._ask(_JOB, "POST", "/reconstruct", content=body, headers=headers)
         return Submission(self, job.id, None if sensor is None else sensor.fingerprint())
 
     def reconstruct(
@@ -280,6 +285,15 @@ class Client:
             raise ClientError(
                 f"{self._connection.address} does not answer as a genrecon server does"
             ) from error
+
+
+def _encoded(request: Request) -> tuple[str, bytes]:
+    """The media type and the body: JSON, or for large measurements `.npz`, which needs no base64."""
+    if request.measurements.nbytes < 2**20:
+        return "application/json", request.model_dump_json(exclude_unset=True).encode()
+    file, text = io.BytesIO(), request.model_dump_json(exclude_unset=True, exclude={"measurements"})
+    np.savez(file, request=np.bytes_(text.encode()), measurements=request.measurements)
+    return "application/x-npz", file.getvalue()
 
 
 def _array(measurements: Any) -> Array:

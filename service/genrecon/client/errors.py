@@ -49,7 +49,7 @@ class JobFailed(_JobError):
 
 class JobCanceled(_JobError):
     def __str__(self) -> str:
-        return f"job {self.job.id} was canceled"
+        return f"job {self.job.id} was canceled; submit it again, with a new idempotency_key if you gave one"
 
 
 class WaitTimeout(_JobError, TimeoutError):

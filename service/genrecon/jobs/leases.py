@@ -4,7 +4,8 @@ import math
 import os
 import secrets
 import socket
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from rq.utils import now
 from rq.worker import SimpleWorker
 
 from genrecon.jobs import ledger
+from genrecon.jobs.blobs import Blob, BlobReader, BlobWriter
 from genrecon.schema.manifest import Manifest
 
 
@@ -26,8 +28,14 @@ class Claim:
     id: str
     attempt: int
     queue: str
+    owner: str
     rows: int
-    matrix_key: str
+    """How much of a worker's room it takes: its chains, or its size in MiB if that is more."""
+    result_bytes: int
+    version: str
+    """Of the model that it was accepted for; empty if unknown."""
+    request: Blob
+    uploads: tuple[Blob, ...]
 
     @property
     def key(self) -> str:
@@ -40,8 +48,10 @@ class Ending:
     claim: Claim
     error_code: str
     """Empty for a success."""
-    payload: bytes
-    """The result as `.npz`, or the error's message."""
+    payload: bytes | Blob
+    """The result as `.npz`, whole or staged; or the error's message."""
+    warnings: Sequence[str] = ()
+    """The codes of the result's warnings."""
 
 
 def connect(url: str) -> Redis:
@@ -64,13 +74,15 @@ class Leaseholder(SimpleWorker):
         self.channel = f"genrecon:{self.key}"
         self._script = connection.register_script(ledger.SCRIPT)
         self._manifests: dict[str, str] = {}
+        self._versions: Mapping[str, str] = {}
 
     def _call(self, operation: str, *raw: bytes, **named: Any) -> Any:
         named |= {"worker": self.name, "lease": round(self.lease * 1000)}
         return self._script(args=ledger.arguments(operation, named, *raw))
 
-    def offer(self, manifests: Iterable[Manifest]) -> None:
-        """Serve these models from the next beat on."""
+    def offer(self, manifests: Iterable[Manifest], versions: Mapping[str, str] | None = None) -> None:
+        """Serve these models from the next beat on. New jobs are tied to the `versions`."""
+        self._versions = versions or {}
         self._manifests = {manifest.name: manifest.model_dump_json() for manifest in manifests}
         names = [name for model in self._manifests for name in ledger.queues_of(model)]
         self.queues = [self.queue_class(name, self.connection, serializer=JSONSerializer) for name in names]
@@ -82,20 +94,31 @@ class Leaseholder(SimpleWorker):
             "beat",
             record={name: str(value) for name, value in (self.serialize() | record).items()},
             models=self._manifests,
+            versions=self._versions,
             held=[(claim.id, claim.attempt) for claim in held],
         )
         return [held[position] for position in lost]
 
-    def claim(self, rooms: dict[str, int], busy: bool) -> tuple[list[tuple[Claim, bytes]], list[str]]:
-        """Jobs and their requests, up to each queue's room in rows; and the queues that still hold some."""
-        jobs, left = self._call("claim", rooms=[*rooms.items()], busy=busy)
-        return [
-            (Claim(job_id.decode(), attempt, queue.decode(), int(rows), matrix.decode()), request)
-            for job_id, attempt, queue, rows, matrix, request in jobs
-        ], [queue.decode() for queue in left]
+    def claim(
+        self, rooms: Mapping[str, int], held: Iterable[Claim], busy: bool
+    ) -> tuple[list[tuple[Claim, bytes]], list[str]]:
+        """Jobs with the first chunks of their requests, and the queues that still hold some.
 
-    def matrix(self, key: str) -> bytes:
-        return self.connection.hget(key, "npy") or b""  # type: ignore[return-value]
+        Each owner may have a queue's room in rows, with what is `held`, so none waits behind another.
+        """
+        rows = {queue: Counter[str]() for queue in rooms}
+        for claim in held:
+            rows.get(claim.queue, Counter())[claim.owner] += claim.rows
+        jobs, left = self._call("claim", rooms=[(name, rooms[name], rows[name]) for name in rooms], busy=busy)
+        return [(_claim(*fields), first) for *fields, first in jobs], [queue.decode() for queue in left]
+
+    def read(self, blob: Blob, first: bytes = b"") -> bytes:
+        return BlobReader(
+            blob.size, first, lambda index: self._call("chunk", key=blob.key, index=index)
+        ).read()
+
+    def writer(self) -> BlobWriter:
+        return BlobWriter(lambda key, index, chunk: self._call("stage", chunk, key=key, index=index))
 
     def report(self, progress: Iterable[tuple[Claim, float, float | None]]) -> None:
         reports = [
@@ -106,8 +129,13 @@ class Leaseholder(SimpleWorker):
 
     def finish(self, endings: Sequence[Ending], busy: bool) -> list[bool]:
         """Whether each was stored. It is not once the job has been canceled or given to another worker."""
-        outcomes = [(ending.claim.id, ending.claim.attempt, ending.error_code) for ending in endings]
-        stored = self._call("finish", *(ending.payload for ending in endings), outcomes=outcomes, busy=busy)
+        outcomes, payloads = [], []
+        for ending in endings:
+            claim, payload = ending.claim, ending.payload
+            staged = isinstance(payload, Blob) and payload
+            outcomes.append((claim.id, claim.attempt, ending.error_code, " ".join(ending.warnings), staged))
+            payloads.append(b"" if isinstance(payload, Blob) else payload)
+        stored = self._call("finish", *payloads, outcomes=outcomes, busy=busy)
         return [bool(flag) for flag in stored]
 
     def sweep(self) -> list[str]:
@@ -116,6 +144,12 @@ class Leaseholder(SimpleWorker):
     def leave(self, held: Sequence[Claim], blamed: bool) -> None:
         """Unregister and hand these jobs back. `blamed` counts it against them, as a crash does."""
         self._call("leave", held=[(claim.id, claim.attempt) for claim in held], blamed=blamed)
+
+
+def _claim(*fields: Any) -> Claim:
+    *plain, blobs = (field.decode() if isinstance(field, bytes) else field for field in fields)
+    request, *uploads = (Blob(key.decode(), size) for key, size in blobs)
+    return Claim(*plain, request, tuple(uploads))  # type: ignore[call-arg]
 
 
 def _finite(value: float | None) -> bool:

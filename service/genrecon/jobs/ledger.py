@@ -7,10 +7,13 @@ import orjson
 from redis.asyncio.connection import parse_url
 from rq.utils import now, utcformat
 
+from genrecon.jobs.blobs import CHUNK
 from genrecon.schema.base import InputError
 
-_PARTS = [(files(__package__) / "lua" / f"{name}.lua").read_text() for name in ("common", "store", "leases")]
-SCRIPT = "\n".join([*_PARTS, "return ops[ARGV[1]]()"])
+_NAMES = ("common", "blobs", "quotas", "states", "store", "uploads", "leases")
+_PARTS = [(files(__package__) / "lua" / f"{name}.lua").read_text() for name in _NAMES]
+# The flag lets running jobs end in a full Redis; submit and upload check the memory themselves.
+SCRIPT = "\n".join(["#!lua flags=allow-oom", f"local CHUNK = {CHUNK}", *_PARTS, "return ops[ARGV[1]]()"])
 
 WORK, ENDED, PROGRESS = "genrecon:work", "genrecon:ended", "genrecon:progress"
 
@@ -33,7 +36,7 @@ def queues_of(model: str) -> list[str]:
 def arguments(operation: str, named: dict[str, Any], *raw: bytes | str) -> list[bytes | str]:
     """The script's ARGV. Lua's JSON null is true, so what is None is left out."""
     given = {name: value for name, value in named.items() if value is not None}
-    return [operation, utcformat(now()), orjson.dumps(given), *raw]
+    return [operation, utcformat(now()), orjson.dumps(given, default=list), *raw]
 
 
 def check_url(url: str) -> None:

@@ -34,6 +34,8 @@ class Job(Report):
     error_code: str | None = None
     note: str | None = None
     """Why it is waiting, if not just for its turn."""
+    warnings: tuple[str, ...] = ()
+    """The codes of its result's warnings; the result has their messages."""
     attempts: int = 0
     """How many times a worker has taken it."""
     worker: str | None = None
@@ -63,8 +65,10 @@ class SamplerInfo(Report):
 
 class StoredMatrix(Report):
     id: str
-    """A hash of the content, for `sensing.id`."""
-    shape: tuple[int, int]
+    """A hash of the content, for the field of `sensing` that takes the array."""
+    shape: tuple[int, ...]
+    size: int = 0
+    """The bytes that it takes."""
 
 
 class Health(Report):

@@ -23,19 +23,23 @@ def _limit(default: int, meaning: str) -> int:
 
 @dataclass(frozen=True)
 class Limits:
-    max_body_bytes: int = _limit(32 * MIB, "Bytes in a JSON body.")
+    max_body_bytes: int = _limit(256 * MIB, "Bytes in a request's body.")
     max_json_depth: int = _limit(16, "Nesting of a JSON body.")
     max_json_values: int = _limit(2_000_000, "Values in a JSON body; a list counts 30 more, base64 one.")
     max_images: int = _limit(10_000, "Images in a job.")
-    max_measurements: int = _limit(65_536, "Measurements of an image.")
+    max_measurements: int = _limit(3 * 2560 * 2560, "Measurements of an image.")
     max_pixels: int = _limit(2560 * 2560, "H × W of an image.")
     max_matrix_entries: int = _limit(100_000_000, "m × n of an operator that is held as a matrix.")
     max_steps: int = _limit(1_000_000, "Steps of a chain.")
     max_work: int = _limit(100_000_000, "Images × chains × steps × the gradients that a step takes.")
-    max_result_bytes: int = _limit(256 * MIB, "Bytes in a result, the stored draws included.")
-    max_upload_bytes: int = _limit(256 * MIB, "Bytes in an uploaded matrix.")
-    max_matrices: int = _limit(256, "Uploaded matrices of one API key.")
+    max_result_bytes: int = _limit(1024 * MIB, "Bytes in a result, the stored draws included.")
+    max_upload_bytes: int = _limit(256 * MIB, "Bytes in an uploaded array, unpacked.")
+    max_matrices: int = _limit(256, "Uploaded arrays of one API key; unused ones make room.")
     max_queue: int = _limit(10_000, "Jobs that are queued or running.")
+    key_share: int = _limit(
+        50, "Percent that one of several keys may take of the room that the others leave."
+    )
+    max_downloads: int = _limit(32, "Large results that one API key may be downloading at once.")
     max_wait: int = _limit(300, "Seconds that Prefer: wait is honoured for.")
     min_free_disk: int = _limit(512 * MIB, "Bytes that must be free on Redis's disk for new work.")
     job_deadline: int = _limit(6 * HOUR, "Seconds from acceptance after which a job fails.")

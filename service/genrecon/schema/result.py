@@ -126,14 +126,17 @@ class Result:
     def to_npz(self) -> bytes:
         """Every array, with `chain_status`, the summary as JSON text, and the format's version."""
         buffer = io.BytesIO()
+        self.write_npz(buffer)
+        return buffer.getvalue()
+
+    def write_npz(self, file: Any) -> None:
         np.savez(
-            buffer,
+            file,
             format=FORMAT,
             summary=np.bytes_(self.summary.model_dump_json().encode()),
             chain_status=np.array(self.summary.chain_status),
             **self.arrays(),
         )
-        return buffer.getvalue()
 
     @classmethod
     def from_npz(cls, data: bytes) -> Self:

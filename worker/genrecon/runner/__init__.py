@@ -1,1 +1,1 @@
-"""The resident worker: `loop` drives the engine, and `courier` does all the talking to Redis beside it."""
+"""The resident worker: `loop` drives the engine, and `bridge` does all the talking to Redis beside it."""

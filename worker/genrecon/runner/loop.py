@@ -1,4 +1,4 @@
-"""The engine's thread: takes orders, advances the batch, and leaves outcomes for the courier."""
+"""The engine's thread: takes orders, advances the batch, and leaves outcomes for the bridge."""
 
 import gc
 import logging
@@ -11,8 +11,8 @@ from queue import Empty
 from typing import TYPE_CHECKING
 
 from genrecon.jobs.leases import Leaseholder, connect
-from genrecon.runner.courier import Courier
-from genrecon.runner.desk import Desk, Order
+from genrecon.runner.bridge import RedisBridge
+from genrecon.runner.state import Order, WorkerState
 from genrecon.schema.base import InputError
 
 if TYPE_CHECKING:
@@ -29,20 +29,20 @@ class Runner:
     """`lease`, `grace` and `hang_timeout` are in seconds; see `genrecon worker --help`."""
 
     def __init__(self, redis_url: str, lease: float, grace: float, hang_timeout: float) -> None:
-        self._desk = Desk()
+        self._state = WorkerState()
         self._worker = Leaseholder(connect(redis_url), lease)
-        self._courier = Courier(self._worker, self._desk, hang_timeout)
+        self._bridge = RedisBridge(self._worker, self._state, hang_timeout)
         self._grace = grace
         self._stop_at = float("inf")
         self._awake = self._report_at = 0.0
         self._backlog: dict[str, Order] = {}  # claimed, and waiting for memory
-        self._admitted: dict[str, str] = {}  # the queue of each job in the engine
+        self._admitted: dict[str, tuple[str, str]] = {}  # the queue and owner of each job in the engine
 
     def run(self, start: "Callable[[], tuple[Registry, Engine]]") -> None:
         """Work until SIGTERM or SIGINT. `start` is called once the worker shows as starting."""
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
-        self._courier.start()
+        self._bridge.start()
         crashed = True
         try:
             registry, engine = start()
@@ -50,16 +50,16 @@ class Runner:
             self._work(registry, engine)
             crashed = False
         finally:
-            self._courier.close(blamed=crashed)
+            self._bridge.close(blamed=crashed)
         engine.close()
 
     def _on_signal(self, number: int, frame: object) -> None:
-        desk = self._desk
-        if desk.phase == "starting":
+        state = self._state
+        if state.phase == "starting":
             sys.exit(0)
-        self._stop_at = time.monotonic() + (self._grace if desk.phase == "working" else 0)
-        desk.phase = "stopping"
-        desk.orders.put(None)
+        self._stop_at = time.monotonic() + (self._grace if state.phase == "working" else 0)
+        state.phase = "stopping"
+        state.orders.put(None)
 
     def _warm(self, registry: "Registry", engine: "Engine") -> None:
         for manifest in registry.manifests():
@@ -71,64 +71,66 @@ class Runner:
                 # One model's fault stops no other; its own jobs will fail with the cause.
                 log.exception("a model failed its first run", extra={"model": manifest.name})
         gc.freeze()  # A full collection would walk all of torch, and stop the batch meanwhile.
-        desk = self._desk
+        state = self._state
         self._awake = time.monotonic()
-        desk.pulse = lambda: max(self._awake, engine.pulse)
-        desk.rows, desk.manifests, desk.phase = engine.rows, registry.manifests(), "working"
-        desk.bell.set()
+        state.pulse = lambda: max(self._awake, engine.pulse)
+        state.rows, state.models, state.phase = engine.rows, (registry.manifests(), {}), "working"
+        state.wakeup.set()
         log.info("ready", extra={"worker": self._worker.name, "device": engine.device, "rows": engine.rows})
 
     def _work(self, registry: "Registry", engine: "Engine") -> None:
-        desk = self._desk
+        state = self._state
         look_at = 0.0
-        while (now := time.monotonic()) < self._stop_at and (engine.busy or desk.phase == "working"):
-            if not self._courier.alive:
+        while (now := time.monotonic()) < self._stop_at and (engine.busy or state.phase == "working"):
+            if not self._bridge.alive:
                 raise RuntimeError("the thread that talks to Redis has died")
             if now >= look_at:
                 registry.refresh()
-                desk.manifests, look_at = registry.manifests(), now + LOOK_FOR_MODELS
+                state.models, look_at = (registry.manifests(), {}), now + LOOK_FOR_MODELS
             self._take_orders(engine)
             self._admit(engine)
             if engine.busy:
                 self._advance(engine)
-            desk.rows, desk.has_memory = engine.rows, engine.has_memory() and not self._backlog
+            state.rows, state.has_memory = engine.rows, engine.has_memory() and not self._backlog
 
     def _take_orders(self, engine: "Engine") -> None:
         """An idle engine waits here, and that counts as a sign of life."""
         idle = not (engine.busy or self._backlog)
         with suppress(Empty):
-            order = self._desk.orders.get(block=idle, timeout=0.25)
+            order = self._state.orders.get(block=idle, timeout=0.25)
             while True:
                 if order is not None and order.request is not None:
-                    self._backlog[order.key] = order
+                    self._backlog[order.claim.key] = order
                 elif order is not None:
-                    self._backlog.pop(order.key, None)
-                    self._admitted.pop(order.key, None)
-                    engine.cancel(order.key)
-                order = self._desk.orders.get_nowait()
+                    self._backlog.pop(order.claim.key, None)
+                    self._admitted.pop(order.claim.key, None)
+                    engine.cancel(order.claim.key)
+                order = self._state.orders.get_nowait()
         if idle:
             self._awake = time.monotonic()
             self._report_at = self._awake + REPORT_EVERY
-            self._desk.fill = 0.0
+            self._state.fill = 0.0
 
     def _admit(self, engine: "Engine") -> None:
-        """Jobs enter while the memory budget lasts. Past it each queue still gets one in, so none starves."""
+        """Jobs enter while the memory budget lasts. Past it, one of each owner and queue, so none starves."""
         served = set(self._admitted.values()) if self._backlog else set()
-        for order in list(self._backlog.values()):
-            if order.request is not None and (engine.has_memory() or order.queue not in served):
-                engine.submit(order.key, order.request, *([] if order.matrix is None else [order.matrix]))
-                self._admitted[order.key] = self._backlog.pop(order.key).queue
-                served.add(order.queue)
+        for key, order in list(self._backlog.items()):
+            line = order.claim.queue, order.claim.owner
+            if order.request is not None and (engine.has_memory() or line not in served):
+                engine.submit(key, order.request, *order.uploads, owner=order.claim.owner)
+                del self._backlog[key]
+                self._admitted[key] = line
+                served.add(line)
 
     def _advance(self, engine: "Engine") -> None:
-        desk, outcomes = self._desk, engine.advance()
+        state, outcomes = self._state, engine.advance()
         for outcome in outcomes:
             del self._admitted[outcome.key]
-        desk.outcomes.extend(outcomes)
-        desk.fill, desk.chain_steps = engine.fill, engine.chain_steps
+        state.outcomes.extend(outcomes)
+        state.fill, state.chain_steps = engine.fill, engine.chain_steps
         report = engine.busy and time.monotonic() >= self._report_at
         if report:
-            desk.progress = engine.progress()
-            self._report_at = time.monotonic() + REPORT_EVERY + 0.002 * len(desk.progress)
+            state.progress = engine.progress()
+            self._report_at = time.monotonic() + REPORT_EVERY + 0.002 * len(state.progress)
         if outcomes or report:
-            desk.bell.set()
+            state.wakeup.set()

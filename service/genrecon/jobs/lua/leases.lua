@@ -28,6 +28,8 @@ function ops.beat()
   call('PEXPIRE', me, args.lease)
   for model, manifest in pairs(args.models) do
     if call('HGET', MODELS, model) ~= manifest then call('HSET', MODELS, model, manifest) end
+    local version = args.versions[model] or ''
+    if call('HGET', VERSIONS, model) ~= version then call('HSET', VERSIONS, model, version) end
     call('ZADD', SEEN, now, model)
   end
   local lost = {}
@@ -46,45 +48,69 @@ function ops.beat()
   return lost
 end
 
--- How many jobs of a queue this worker may take now: its share, and none that an idle peer is about to take.
-local function share(queue, waiting)
+-- How many of an owner's waiting jobs this worker may take now: its share, and none that an idle peer is
+-- about to take.
+local function share(queue, line)
   local peers, idle = 0, false
   for _, key in ipairs(workers_in('rq:workers:' .. queue)) do
     if key ~= me then peers, idle = peers + 1, idle or call('HGET', key, 'state') == 'idle' end
   end
   if idle and args.busy then
-    local created = call('HGET', job_key(call('LINDEX', 'rq:queue:' .. queue, 0)), 'created')
+    local created = call('HGET', job_key(call('LINDEX', line, 0) or ''), 'created')
     if now - (created or 0) < 250 then return 0 end
   end
-  return math.ceil(waiting / (peers + 1))
+  return math.ceil(call('LLEN', line) / (peers + 1))
 end
 
--- args.rooms: each queue with the number of rows that the worker can take from it.
+-- Leases the first job of a line. Returns its claim and the first chunk of its request.
+local function take(queue, line)
+  local id = call('LPOP', line)
+  local key, input = job_key(id), 'genrecon:input:' .. id
+  local job = fields(key, 'status', 'owner', 'rows', 'matrix', 'reserved', 'version')
+  call('LREM', 'rq:queue:' .. queue, 1, id)
+  if job.status ~= 'queued' or not call('ZSCORE', LIVE, id) then return end
+  local attempt = call('HINCRBY', key, 'attempts', 1)
+  call('HSET', key, 'status', 'started', 'worker_name', args.worker, 'started', now, 'started_at', stamp)
+  call('ZADD', LEASES, now + args.lease, id)
+  -- Never due, so that `rq info` does not set RQ's own clean-up on it.
+  call('ZADD', 'rq:wip:' .. queue, '+inf', id .. ':' .. attempt)
+  local blobs = { { input, blob_size(input) } }
+  for upload in (job.matrix or ''):gmatch('%S+') do
+    blobs[#blobs + 1] = { matrix_key(job.owner, upload), blob_size(matrix_key(job.owner, upload)) }
+  end
+  return { id, attempt, queue, job.owner, tonumber(job.rows), tonumber(job.reserved), job.version or '', blobs,
+    chunk(input, 0) }
+end
+
+-- `rq requeue` puts an ended job back in its queue, but its request is gone.
+local function drop_requeued(queue)
+  local id = call('LINDEX', 'rq:queue:' .. queue, 0)
+  if id and not call('ZSCORE', LIVE, id) then
+    call('LPOP', 'rq:queue:' .. queue)
+    if call('EXISTS', job_key(id)) == 1 then call('HSET', job_key(id), 'status', 'failed') end
+  end
+end
+
+-- args.rooms: each queue, the rows that one owner may hold of it, and the rows that owners hold now.
 function ops.claim()
   local claimed, left, suspect = {}, {}, false
   for _, entry in ipairs(args.rooms) do
-    local queue, room = entry[1], entry[2]
-    local waiting, alone = call('LLEN', 'rq:queue:' .. queue), queue:find(':suspect$')
-    local quota = waiting > 0 and room > 0 and not (alone and suspect) and share(queue, waiting) or 0
-    while quota > 0 and room > 0 do
-      local id = call('LPOP', 'rq:queue:' .. queue)
-      local key = job_key(id)
-      local job = fields(key, 'status', 'owner', 'rows', 'matrix')
-      quota, waiting = quota - 1, waiting - 1
-      if job.status == 'queued' and call('ZSCORE', LIVE, id) then
-        local attempt = call('HINCRBY', key, 'attempts', 1)
-        call('HSET', key, 'status', 'started', 'worker_name', args.worker, 'started', now, 'started_at', stamp)
-        call('ZADD', LEASES, now + args.lease, id)
-        -- Never due, so that `rq info` does not set RQ's own clean-up on it.
-        call('ZADD', 'rq:wip:' .. queue, '+inf', id .. ':' .. attempt)
-        claimed[#claimed + 1] = { id, attempt, queue, job.rows, job.matrix and matrix_key(job.owner, job.matrix) or '',
-          call('GET', 'genrecon:input:' .. id) or '' }
-        room, suspect = room - job.rows, suspect or alone
-      elseif job.status == 'queued' then
-        call('HSET', key, 'status', 'failed') -- `rq requeue` on a job that has ended: its input is gone
+    local queue, most, held = unpack(entry)
+    local turns, alone = 'genrecon:turns:' .. queue, queue:find(':suspect$')
+    for _, owner in ipairs(call('ZRANGE', turns, 0, -1)) do
+      local line, room = line_key(queue, owner), most - (held[owner] or 0)
+      for _ = 1, room > 0 and share(queue, line) or 0 do
+        if room <= 0 or (alone and suspect) then break end
+        local claim = take(queue, line)
+        if claim then
+          claimed[#claimed + 1], room, suspect = claim, room - claim[5], suspect or alone
+          call('ZADD', turns, now, owner)
+        end
       end
+      if call('EXISTS', line) == 0 then call('ZREM', turns, owner) end
     end
-    if waiting > 0 then left[#left + 1] = queue end
+    drop_requeued(queue)
+    if call('EXISTS', turns) == 1 then left[#left + 1] = queue end
   end
   if #claimed > 0 then set_own('HSET', 'state', 'busy') end
   return { claimed, left }
@@ -107,10 +133,13 @@ end
 function ops.finish()
   local stored = {}
   for i, outcome in ipairs(args.outcomes) do
-    local id, attempt, code = unpack(outcome)
-    stored[i] = holds(id, attempt) and 1 or 0
+    local id, attempt, code, warnings, staged = unpack(outcome)
+    local result = 'genrecon:result:' .. id
+    stored[i] = holds(id, attempt) and (not staged or adopt(result, staged)) and 1 or 0
+    if staged then call('DEL', staged[1]) end
     if stored[i] == 1 and code == '' then
-      call('SET', 'genrecon:result:' .. id, ARGV[3 + i])
+      if not staged then call('SET', result, ARGV[3 + i]) end
+      call('HSET', job_key(id), 'warnings', warnings)
       settle(id, 'finished')
       set_own('HINCRBY', 'successful_job_count', 1)
     elseif stored[i] == 1 then

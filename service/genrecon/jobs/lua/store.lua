@@ -2,7 +2,7 @@
 
 local function view(id, owner)
   local job = fields(job_key(id), 'owner', 'status', 'origin', 'model', 'progress', 'loss', 'error',
-    'error_code', 'attempts', 'worker_name', 'created', 'started', 'ended', 'result_ttl')
+    'error_code', 'attempts', 'worker_name', 'created', 'started', 'ended', 'result_ttl', 'warnings')
   if job.owner ~= owner then
     return { refused = call('GET', 'genrecon:expired:' .. id) == owner and 'expired' or 'unknown_job' }
   end
@@ -11,17 +11,12 @@ local function view(id, owner)
   return job
 end
 
--- What is free once the results of all accepted jobs have been stored.
-local function spare_memory()
-  local info = call('INFO', 'memory')
-  local limit = tonumber(info:match('\nmaxmemory:(%d+)'))
-  if limit == 0 then return 2 ^ 46 end
-  return limit * 0.9 - info:match('\nused_memory:(%d+)') - (call('HGET', STATS, 'reserved') or 0)
-end
+-- Asked first without the data, a large request or upload is refused before it is sent.
+local SEND, INCOMPLETE = { send = true }, { refused = 'incomplete' }
 
-local function refusal(bytes)
-  if args.disk_full then return { refused = 'disk_full' } end
-  if bytes > spare_memory() then return { refused = 'redis_full' } end
+local function answer(reply)
+  if args.staged then call('DEL', args.staged[1]) end
+  return cjson.encode(reply)
 end
 
 local function submit()
@@ -33,24 +28,30 @@ local function submit()
     return first.digest == args.digest and view(first.id, owner) or { refused = 'idempotency_conflict' }
   end
   if call('HEXISTS', MODELS, args.model) == 0 then return { refused = 'unknown_model' } end
-  if call('ZCARD', LIVE) >= args.max_queue then return { refused = 'queue_full' } end
-  local refused = refusal(args.reserved + #ARGV[4])
+  local refused = queue_refusal() or memory_refusal(args.reserved + args.size)
   if refused then return refused end
-  if args.matrix then
-    local matrix = matrix_key(owner, args.matrix)
-    if call('EXISTS', matrix) == 0 then return { refused = 'unknown_matrix' } end
-    call('HINCRBY', matrix, 'users', 1)
-    call('PERSIST', matrix)
-    call('HSET', key, 'matrix', args.matrix)
+  for _, upload in ipairs(args.uploads) do
+    if call('EXISTS', matrix_key(owner, upload)) == 0 then return { refused = 'unknown_matrix' } end
   end
+  if args.staged then
+    if not adopt('genrecon:input:' .. id, args.staged) then return INCOMPLETE end
+  elseif ARGV[4] == '' then
+    return SEND
+  else
+    call('SET', 'genrecon:input:' .. id, ARGV[4])
+  end
+  for _, upload in ipairs(args.uploads) do use_upload(owner, upload, 1) end
   if repeat_key then
     call('HSET', repeat_key, 'id', id, 'digest', args.digest)
     call('HSET', key, 'repeat_key', repeat_key)
   end
   call('HSET', key, 'owner', owner, 'model', args.model, 'rows', args.rows, 'reserved', args.reserved,
+    'matrix', table.concat(args.uploads, ' '), 'version', call('HGET', VERSIONS, args.model) or '',
     'created', now, unpack(ARGV, 5))
-  call('SET', 'genrecon:input:' .. id, ARGV[4])
-  call('ZADD', LIVE, now + call('HGET', key, 'timeout') * 1000, id)
+  local deadline = now + call('HGET', key, 'timeout') * 1000
+  call('ZADD', LIVE, deadline, id)
+  call('ZADD', live_key(owner), deadline, id)
+  charge(key, owner, args.reserved + args.size)
   call('HINCRBY', STATS, 'reserved', args.reserved)
   local listing = 'genrecon:jobs:' .. owner
   for _, old in ipairs(call('ZRANGE', listing, 0, 1)) do
@@ -61,11 +62,13 @@ local function submit()
   return view(id, owner)
 end
 
-function ops.submit() return cjson.encode(submit()) end
+function ops.submit() return answer(submit()) end
 
 function ops.read()
   local job = view(args.id, args.owner)
-  return { cjson.encode(job), args.with_result and job.status == 'finished' and call('GET', 'genrecon:result:' .. args.id) }
+  if not (args.with_result and job.status == 'finished') then return { cjson.encode(job) } end
+  local key = 'genrecon:result:' .. args.id
+  return { cjson.encode(job), key, blob_size(key), chunk(key, 0) }
 end
 
 function ops.list()
@@ -85,38 +88,12 @@ function ops.remove()
   elseif job.id and not args.keep then
     call('DEL', job_key(id), 'rq:results:' .. id, 'genrecon:result:' .. id, 'genrecon:expired:' .. id,
       call('HGET', job_key(id), 'repeat_key') or job_key(id))
+    charge(job_key(id))
     call('ZREM', 'rq:' .. job.status .. ':' .. job.origin, id)
     call('ZREM', 'genrecon:jobs:' .. args.owner, id)
     return false
   end
   return cjson.encode(job)
-end
-
-function ops.upload()
-  local key, listing = matrix_key(args.owner, args.id), 'genrecon:matrices:' .. args.owner
-  if call('EXISTS', key) == 0 then
-    for _, id in ipairs(call('SMEMBERS', listing)) do
-      if call('EXISTS', matrix_key(args.owner, id)) == 0 then call('SREM', listing, id) end
-    end
-    local refused = call('SCARD', listing) >= args.max_matrices and { refused = 'too_many_matrices' }
-      or refusal(#ARGV[4])
-    if refused then return cjson.encode(refused) end
-    call('HSET', key, 'npy', ARGV[4], 'm', args.m, 'n', args.n, 'users', 0)
-    call('SADD', listing, args.id)
-  end
-  call('HSET', key, 'ttl', args.ttl)
-  if call('HGET', key, 'users') == '0' then call('EXPIRE', key, args.ttl) end
-  return '{}'
-end
-
-function ops.matrix() return call('HMGET', matrix_key(args.owner, args.id), unpack(args.fields)) end
-
-function ops.remove_matrix()
-  local key = matrix_key(args.owner, args.id)
-  local users = call('HGET', key, 'users')
-  if users ~= '0' then return cjson.encode({ refused = users and 'matrix_in_use' or 'unknown_matrix' }) end
-  call('DEL', key)
-  return '{}'
 end
 
 function ops.survey()

@@ -1,4 +1,4 @@
-"""What the engine's thread and the courier's pass to each other."""
+"""What the engine's thread and the bridge's pass to each other."""
 
 import threading
 import time
@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
-from genrecon.schema.arrays import Array
+from genrecon.jobs.leases import Claim
+from genrecon.schema.arrays import Upload
 from genrecon.schema.manifest import Manifest
 from genrecon.schema.request import Request
 
@@ -16,29 +17,32 @@ if TYPE_CHECKING:
     from genrecon.engine import Outcome, Progress
 
 
+# The manifests of the models that a worker serves, and their versions by name.
+Models = tuple[Sequence[Manifest], Mapping[str, str]]
+
+
 @dataclass(frozen=True)
 class Order:
     """Start this job or, without a request, drop it."""
 
-    key: str
+    claim: Claim
     request: Request | None = None
-    matrix: Array | None = None
-    queue: str = ""
+    uploads: Sequence[Upload] = ()
 
 
 @dataclass
-class Desk:
+class WorkerState:
     """Each plain field has one writer, which replaces it whole, so no lock is needed."""
 
     orders: SimpleQueue[Order | None] = field(default_factory=SimpleQueue)
     outcomes: "deque[Outcome]" = field(default_factory=deque)
-    bell: threading.Event = field(default_factory=threading.Event)
-    """Wakes the courier."""
+    wakeup: threading.Event = field(default_factory=threading.Event)
+    """Wakes the bridge."""
 
     phase: str = "starting"
     """Then `working`, then `stopping`."""
     pulse: Callable[[], float] = time.monotonic
-    manifests: Sequence[Manifest] = ()
+    models: Models = ((), {})
     rows: int = 0
     has_memory: bool = True
     progress: "Mapping[str, Progress]" = field(default_factory=dict)
