@@ -51,7 +51,7 @@ def stock_settings() -> Iterator[None]:
 
 class Bench:
     def __init__(self, args: argparse.Namespace, stack: ExitStack) -> None:
-        self.args, self.engine, self._stack, self._client = args, Engine(fused=args.fused), stack, None
+        self.args, self.engine, self._stack, self._client = args, Engine(), stack, None
         self.cuda, self.images = self.engine.device.type == "cuda", load_images(args.data, MODEL, 200)
         self.model = Engine().registry.load(MODEL)  # the peers' own copy
         self.network = self.model.generator.to(self.engine.device)
@@ -59,7 +59,7 @@ class Bench:
     @property
     def client(self) -> Client:
         if self._client is None:
-            server = self._stack.enter_context(local_server(None, *["--fused"] * self.args.fused))
+            server = self._stack.enter_context(local_server())
             self._client = self._stack.enter_context(Client(server.url))
         return self._client
 
@@ -193,7 +193,6 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=16, help="against deepinv")
     parser.add_argument("--steps", type=int, default=2000, help="of the paper's job")
     parser.add_argument("--alone", type=int, default=32, help="how many jobs are timed one at a time")
-    parser.add_argument("--fused", action="store_true", help="use the Triton generator on CUDA")
     args = parser.parse_args()
     with ExitStack() as stack:
         bench = Bench(args, stack)

@@ -87,7 +87,10 @@ class ScriptedEngine:
     def _outcome(self, key, request, start, arrays):
         if request.model == "echo":
             return SimpleNamespace(key=key, error=None, result=echo(request, arrays))
-        data, summary = b"%d" % request.seed, SimpleNamespace(warnings=[])
+        data, summary = (
+            b"%d" % request.seed,
+            SimpleNamespace(warnings=[], resolved=SimpleNamespace(model_hash="")),
+        )
         result = SimpleNamespace(
             to_npz=lambda: data, write_npz=lambda file: file.write(data), summary=summary
         )

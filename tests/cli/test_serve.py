@@ -92,6 +92,23 @@ def test_a_new_or_changed_model_needs_no_restart(reopened):
     assert len(hashes) == 2
 
 
+@linux
+def test_a_job_runs_on_the_model_that_it_was_accepted_for_or_fails(reopened):
+    server, http, models = reopened
+    shutil.copytree(BUNDLED / "mnist-vae", models / "swapped")
+    manifest = json.loads((BUNDLED / "mnist-vae/manifest.json").read_text())
+    changes = {"name": "swapped", "denoiser": None, "statistics": None}
+    (models / "swapped/manifest.json").write_text(json.dumps(manifest | changes))
+    until(lambda: "swapped" in http.get("/models").text)
+    worker, weights = children(server)["worker"], models / "swapped/generator.safetensors"
+    os.kill(worker, signal.SIGSTOP)
+    path = http.post("/reconstruct", json=body(5, "swapped")).headers["location"]
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    os.kill(worker, signal.SIGCONT)
+    job = http.get(path, headers=WAIT).json()
+    assert job["error_code"] == "invalid" and "replaced" in job["error"]
+
+
 def test_a_folder_serves_one_server_at_a_time(reopened):
     answer = subprocess.run(
         [*GENRECON, "serve", "--port=0", f"--data-dir={reopened[0].data_dir}"],

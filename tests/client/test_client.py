@@ -73,7 +73,8 @@ def test_every_operator_is_the_servers_own(client, sensing, m):
 
 
 def test_another_operator_is_noticed_and_the_result_kept(client):
-    other = Sensor({"kind": "gaussian", "seed": 7}, (1, 32, 32), 98)
+    other = Sensor({"kind": "gaussian", "seed": 8}, (1, 28, 28), 98)
+    other.spec = A.spec  # As if this NumPy drew other numbers from seed 7 than the server's.
     with pytest.raises(api.OperatorMismatch) as caught:
         client.reconstruct(Y, **QUICK | {"sensing": other})
     assert caught.value.result.summary.resolved.operator_fingerprint == A.fingerprint()
@@ -170,8 +171,8 @@ def test_an_error_among_many_cancels_the_rest(client):
         (Y * np.nan, {}, "measurements.*finite"),
         ([[1.0, 2.0], [3.0]], {}, "one length"),
         (Y[:-1], {}, "sensor takes 98"),
-        (Y, {"noise": 1}, "noise: unknown field"),
-        (Y, {"sensing": {"kind": "fourier"}}, "sensing.kind"),
+        (Y, {"nois": 1}, "nois: unknown field"),
+        (Y, {"sensing": {"kind": "wavelet"}}, "sensing.kind"),
     ],
 )
 def test_bad_input_is_named(client, y, change, cause):

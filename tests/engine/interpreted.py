@@ -5,15 +5,14 @@ import sys
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map
 
 from genrecon.engine import Engine
 from genrecon.engine.graphs import Graphs
 from genrecon.inverse import tabled
 from genrecon.inverse.basis import DenseBasis, Grouped
-from genrecon.priors import fused
 from tests.engine.test_batching import mixed_jobs
-from tests.parts import CPU, Linear, Models, random_dcgan, run_all
-from tests.priors.test_generator import errors
+from tests.parts import Linear, Models, run_all
 
 
 def operator_kernels():
@@ -25,13 +24,6 @@ def operator_kernels():
         coordinates = plain.project(images)
         torch.testing.assert_close(kernels.project(images), coordinates, atol=tolerance, rtol=0)
         torch.testing.assert_close(kernels.lift(coordinates), plain.lift(coordinates), atol=tolerance, rtol=0)
-
-
-def generator_kernels():
-    network = random_dcgan(5, 20, (3, 13, 10))
-    assert max(errors(network, fused.FusedDcgan(network, CPU, torch.float32), 3)) < 1e-4
-    fused.doubling = None
-    assert type(fused.fused_or_plain(network, CPU, torch.float32)).__name__ == "FoldedDcgan"
 
 
 def graphs():
@@ -57,10 +49,15 @@ def graphs():
     assert replaying.graphs.captures == captures > 0
     replaying.graphs = Graphs(refuse)
     check("without graphs")
+    replaying.graphs = Graphs(lambda function: lambda: tree_map(torch.zeros_like, function()))
+    check("with graphs that give a wrong result")
+    assert replaying.graphs.failed and not replaying.graphs.nbytes
+    replaying.graphs = Graphs(lambda function: function, most_bytes=1)
+    check("with room for one graph")
+    assert replaying.graphs.count == 1 < replaying.graphs.captures
 
 
 if __name__ == "__main__":
     logging.basicConfig(stream=sys.stdout)
     operator_kernels()
-    generator_kernels()
     graphs()

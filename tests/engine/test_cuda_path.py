@@ -11,6 +11,7 @@ import torch
 
 from genrecon.engine import Engine, chunk
 from genrecon.engine.batch import Batch
+from genrecon.engine.graphs import CudaCapture, Graphs
 from genrecon.inverse.basis import DenseBasis
 from genrecon.inverse.energy import Misfit
 from genrecon.priors.generator import differentiable
@@ -32,8 +33,10 @@ def test_kernels_and_graph_bookkeeping_under_the_interpreter():
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert "The fused kernels failed" in done.stdout
-    assert done.stdout.count("No CUDA graph") == done.stdout.count("RuntimeError: capture failed") > 0
+    causes = [
+        done.stdout.count(f"RuntimeError: {cause}") for cause in ("capture failed", "the graph's result")
+    ]
+    assert done.stdout.count("No CUDA graph") == sum(causes) and all(causes)
 
 
 @pytest.mark.parametrize("flag", [False, True])
@@ -41,7 +44,6 @@ def test_the_kernels_compile_for_an_h100(flag):
     from triton.backends.compiler import GPUTarget
 
     from genrecon.inverse.tabled import multiply
-    from genrecon.priors.fused import doubling
 
     def compiled(kernel, types, *constants):
         constants = dict(zip(kernel.arg_names[len(types) :], constants, strict=True))
@@ -51,7 +53,6 @@ def test_the_kernels_compile_for_an_h100(flag):
         ).asm
 
     assert compiled(multiply, ["*i64", "*fp32", "*fp32"], 784, 128, flag, flag, 16, 64)["cubin"]
-    assert "wgmma" in compiled(doubling, ["*fp16"] * 4 + ["i32"], 8, 256, 128, flag, 128, 128, 64)["ptx"]
 
 
 @pytest.mark.parametrize(
@@ -97,10 +98,39 @@ def test_graphs_agree_with_plain_launches_and_are_not_captured_again(models, cap
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("fused", [False, True])
+def test_over_forty_graphs_with_room_for_two(models, caplog):
+    """CUDA streams repeat after 32, and destroying a graph frees its stream's cuBLAS workspace."""
+    replaying, plain = (Engine(models, "cuda", dtype=torch.float32) for _ in range(2))
+    replaying.graphs, plain.graphs = Graphs(CudaCapture(), most=2), None
+    truth, reserved = generated(models.load("mnist-vae"), 1), []
+    for turn in range(48):
+        sampler = {"steps": 8, "chains": (1, 2, 3, 4, 6, 8)[turn % 6]}
+        request = request_for("mnist-vae", truth, 98, sampler=sampler, refine="none")
+        # These take over whatever an eviction has freed, so a graph that still writes there shows.
+        canaries = [torch.full((2**21,), 7.0, device="cuda") for _ in range(16)]
+        got, wanted = replaying.reconstruct(request), plain.reconstruct(request)
+        np.testing.assert_allclose(got.latents, wanted.latents, atol=2e-2)
+        assert all((canary == 7).all() for canary in canaries)
+        reserved.append(torch.cuda.memory_reserved())
+        if turn == 24:
+            replaying.graphs.clear()
+    assert replaying.graphs.captures > 40 and replaying.graphs.count == 2
+    assert max(reserved[12:]) < max(reserved[:12]) + 2**27
+    assert not caplog.records
+
+
+@pytest.mark.gpu
+def test_a_failed_capture_leaves_the_thread_on_its_stream():
+    one, stream = torch.ones(1, device="cuda"), torch.cuda.current_stream()
+    with pytest.raises(RuntimeError):
+        CudaCapture()(lambda: float(one))
+    assert torch.cuda.current_stream() == stream and float(one + 1) == 2
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", SPECS)
-def test_every_sampler_reconstructs_on_cuda_and_repeats(models, name, fused, caplog):
-    truth, engine = generated(models.load("mnist-dcgan"), 4), Engine(models, "cuda", fused=fused)
+def test_every_sampler_reconstructs_on_cuda_and_repeats(models, name, caplog):
+    truth, engine = generated(models.load("mnist-dcgan"), 4), Engine(models, "cuda")
     request = request_for("mnist-vae", truth, 157, sampler={"name": name})
     result = engine.reconstruct(request)
     assert psnr(result.sampler_mean, truth) > 19 and psnr(result.images, truth) > 32

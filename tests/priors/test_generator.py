@@ -5,7 +5,7 @@ import torch
 
 from genrecon.priors.generator import differentiable
 from genrecon.priors.registry import Registry
-from genrecon.priors.tiled import TiledDcgan
+from genrecon.priors.winograd import WinogradDcgan
 from genrecon.schema.manifest import Layer
 from tests.parts import random_dcgan
 
@@ -39,7 +39,7 @@ def errors(network, generator, batch, device="cpu", scale=1.0):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_the_tuned_passes_match_float64_autograd(name):
     network = NETWORKS[name]()
-    generators = [differentiable(network, "cpu")] + ([] if name == "no stem" else [TiledDcgan(network)])
+    generators = [differentiable(network, "cpu")] + ([] if name == "no stem" else [WinogradDcgan(network)])
     for generator in generators:
         for batch in (1, 3, 9):  # each takes other tiles
             assert max(errors(network, generator, batch)) < 2e-4
@@ -54,11 +54,9 @@ def test_reduced_precision_holds_for_a_gradient_of_any_size(dtype, bound, scale)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("name", ["mnist-vae", "cifar10-dcgan", "tutorial head"])
-def test_half_precision_on_cuda(name, fused):
+def test_half_precision_on_cuda(name):
     network = NETWORKS[name]()
-    generator = differentiable(network, "cuda", torch.float16, fused)
-    assert type(generator).__name__ == ("FusedDcgan" if fused else "FoldedDcgan")
+    generator = differentiable(network, "cuda", torch.float16)
     for batch in (3, 300):
         assert max(errors(network, generator, batch, "cuda")) < 0.08

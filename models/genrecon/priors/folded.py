@@ -67,7 +67,7 @@ def relu_adjoint(grad: Tensor, output: Tensor) -> Tensor:
 
 
 class FoldedDcgan:
-    """Runs the doublings as library convolutions. Subclasses replace `body` with faster ones."""
+    """Runs the doublings as library convolutions. A subclass may replace `body`."""
 
     def __init__(self, network: Dcgan, device: torch.device, dtype: torch.dtype) -> None:
         stem, *self.doublings, self.head = (layer.to(device, dtype) for layer in fold(network))
@@ -104,21 +104,13 @@ class FoldedDcgan:
     def body(self, features: Tensor) -> tuple[Tensor, PullBack]:
         """The doublings with their ReLUs, and a pull-back from before the last ReLU to before the stem's."""
         inputs = []
-        for index in range(len(self.doublings)):
+        for layer in self.doublings:
             inputs.append(features)
-            features = self.double(index, features)
+            features = layer.forward(features).relu_()
 
         def pull_back(grad: Tensor) -> Tensor:
-            for index in reversed(range(len(inputs))):
-                grad = self.halve(index, grad, inputs[index])
+            for layer, below in zip(self.doublings[::-1], inputs[::-1], strict=True):
+                grad = relu_adjoint(layer.adjoint(grad), below)
             return grad
 
         return features, pull_back
-
-    def double(self, index: int, features: Tensor) -> Tensor:
-        """One doubling and its ReLU."""
-        return self.doublings[index].forward(features).relu_()
-
-    def halve(self, index: int, grad: Tensor, features: Tensor) -> Tensor:
-        """The adjoint of one doubling and of the ReLU that gave its input, `features`."""
-        return relu_adjoint(self.doublings[index].adjoint(grad), features)

@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from genrecon.priors.folded import FoldedDcgan, PullBack, fold, has_doublings
 from genrecon.priors.networks import Dcgan
-from genrecon.priors.tiled import TiledDcgan
+from genrecon.priors.winograd import WinogradDcgan
 
 # [batch, d] -> (float32 images [batch, n] in [-1, 1], the function from their gradient to the latents')
 Generator = Callable[[Tensor], tuple[Tensor, PullBack]]
 
-# Tiling pays from this many channels in the first doubling on. With AVX-512 the library's is faster.
-TILED_CHANNELS = 256
+# From this many channels in the first doubling on, Winograd's filtering is 1.1 to 1.3 times as fast as the
+# library's convolutions under AVX2. With AVX-512 the library's are faster.
+WINOGRAD_CHANNELS = 256
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
@@ -45,16 +46,12 @@ def is_foldable(network: nn.Module) -> TypeGuard[Dcgan]:
 
 
 def differentiable(
-    network: nn.Module, device: torch.device | str, dtype: torch.dtype = torch.float32, fused: bool = False
+    network: nn.Module, device: torch.device | str, dtype: torch.dtype = torch.float32
 ) -> Generator:
     device = torch.device(device)
     if not is_foldable(network):
         return AutogradGenerator(network, device)
-    if fused and dtype == torch.float16:
-        from genrecon.priors.fused import fused_or_plain
-
-        return fused_or_plain(network, device, dtype)
     narrow_cpu = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() != "AVX512"
-    if narrow_cpu and dtype == torch.float32 and len(fold(network)[1].weight) >= TILED_CHANNELS:
-        return TiledDcgan(network)
+    if narrow_cpu and dtype == torch.float32 and len(fold(network)[1].weight) >= WINOGRAD_CHANNELS:
+        return WinogradDcgan(network)
     return FoldedDcgan(network, device, dtype)

@@ -35,7 +35,6 @@ def serve(
     threads: options.Threads = None,
     rows: options.Rows = None,
     memory: options.Memory = None,
-    fused: options.Fused = False,
     lease: options.Lease = options.DEFAULT_LEASE,
     grace: options.Grace = options.DEFAULT_GRACE,
     hang_timeout: options.HangTimeout = options.DEFAULT_HANG_TIMEOUT,
@@ -52,7 +51,7 @@ def serve(
     keys = read_keys(api_keys)
     if redis_url:
         ledger.check_url(redis_url)
-    engine = options.flags(device=device, threads=threads, rows=rows, memory=memory, fused=fused)
+    engine = options.flags(device=device, threads=threads, rows=rows, memory=memory)
     models = options.flags(models_dir=models_dir, model_source=model_source)
     times = options.flags(lease=lease, grace=grace, hang_timeout=hang_timeout)
     logging = options.flags(log_level=log_level)

@@ -40,7 +40,6 @@ ModelSources = Annotated[list[str] | None, option("model-source", "Another model
 Threads = Annotated[int | None, option("threads", "PyTorch's CPU threads; one a core if left out.", min=1)]
 Rows = Annotated[int | None, option("rows", "Chains in a batch; chosen for the device if left out.", min=1)]
 Memory = Annotated[int | None, option("memory", "Bytes that running jobs may take on the device.", min=1)]
-Fused = Annotated[bool, option("fused", "On CUDA, run DCGANs as Triton kernels in place of cuDNN's.")]
 Lease = Annotated[float, option("lease", "Seconds after which a silent worker's jobs move on.", min=1)]
 Grace = Annotated[float, option("grace", "Seconds to finish jobs on SIGTERM; the rest go back.", min=0)]
 HangTimeout = Annotated[float, option("hang-timeout", "Seconds after which a stalled worker exits.", min=1)]

@@ -20,7 +20,6 @@ def worker(
     threads: options.Threads = None,
     rows: options.Rows = None,
     memory: options.Memory = None,
-    fused: options.Fused = False,
     lease: options.Lease = options.DEFAULT_LEASE,
     grace: options.Grace = options.DEFAULT_GRACE,
     hang_timeout: options.HangTimeout = options.DEFAULT_HANG_TIMEOUT,
@@ -52,7 +51,7 @@ def worker(
         if threads:
             torch.set_num_threads(threads)
         registry = Registry([models_dir, *(model_source or [])])
-        return registry, Engine(registry, device, rows, memory, fused=fused)
+        return registry, Engine(registry, device, rows, memory)
 
     runner = Runner(redis_url, lease, grace, hang_timeout)
     logs.configure("worker", log_level)

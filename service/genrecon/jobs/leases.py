@@ -32,7 +32,7 @@ class Claim:
     rows: int
     """How much of a worker's room it takes: its chains, or its size in MiB if that is more."""
     result_bytes: int
-    version: str
+    model_hash: str
     """Of the model that it was accepted for; empty if unknown."""
     request: Blob
     uploads: tuple[Blob, ...]
@@ -41,6 +41,9 @@ class Claim:
     def key(self) -> str:
         """Unlike the id, it differs when the same worker takes a job again."""
         return f"{self.id}:{self.attempt}"
+
+    def was_accepted_for(self, model_hash: str) -> bool:
+        return self.model_hash in ("", model_hash)
 
 
 @dataclass(frozen=True)
@@ -74,15 +77,13 @@ class Leaseholder(SimpleWorker):
         self.channel = f"genrecon:{self.key}"
         self._script = connection.register_script(ledger.SCRIPT)
         self._manifests: dict[str, str] = {}
-        self._versions: Mapping[str, str] = {}
 
     def _call(self, operation: str, *raw: bytes, **named: Any) -> Any:
         named |= {"worker": self.name, "lease": round(self.lease * 1000)}
         return self._script(args=ledger.arguments(operation, named, *raw))
 
-    def offer(self, manifests: Iterable[Manifest], versions: Mapping[str, str] | None = None) -> None:
-        """Serve these models from the next beat on. New jobs are tied to the `versions`."""
-        self._versions = versions or {}
+    def offer(self, manifests: Iterable[Manifest]) -> None:
+        """Serve these models from the next beat on."""
         self._manifests = {manifest.name: manifest.model_dump_json() for manifest in manifests}
         names = [name for model in self._manifests for name in ledger.queues_of(model)]
         self.queues = [self.queue_class(name, self.connection, serializer=JSONSerializer) for name in names]
@@ -94,7 +95,6 @@ class Leaseholder(SimpleWorker):
             "beat",
             record={name: str(value) for name, value in (self.serialize() | record).items()},
             models=self._manifests,
-            versions=self._versions,
             held=[(claim.id, claim.attempt) for claim in held],
         )
         return [held[position] for position in lost]

@@ -166,6 +166,7 @@ class JobStore:
                 id=secrets.token_hex(16),
                 owner=owner,
                 model=request.model,
+                model_hash=manifest.hash,
                 queue=ledger.queue_for(request.model, work(request, manifest)),
                 rows=max(images * request.sampler.chains, mebibytes),
                 reserved=reserved,

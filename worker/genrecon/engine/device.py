@@ -1,30 +1,72 @@
 """Chooses the device, sizes the work for it, and tells its failures apart."""
 
 import ctypes
+import logging
 import os
 import platform
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from genrecon.engine.outcome import FatalDeviceError
 from genrecon.schema.base import InputError
 
+log = logging.getLogger(__name__)
+
+REMEDY = (
+    "PyTorch's default wheels need NVIDIA's driver 580 or later and a card from Turing on; for an older one "
+    "install torch from https://download.pytorch.org/whl/cu126. In a container, check the NVIDIA Container "
+    "Toolkit and the GPU's reservation. Or choose cpu"
+)
+# What PyTorch's allocators, the CUDA runtime and its libraries say when memory runs out.
+NO_MEMORY = re.compile(r"can't allocate memory|bad_alloc|out of memory|ALLOC(ATION)?_FAILED")
+# Compiled convolutions and FFT plans are cached for each shape, by default without a useful bound.
+CACHED_CONVOLUTIONS, CACHED_FFT_PLANS = 128, 32
+
 
 def choose_device(name: str) -> torch.device:
+    """A device that has run real kernels. `auto` falls back to the CPU, and says why if there is a GPU."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        try:
+            return choose_device("cuda" if torch.cuda.device_count() else "cpu")
+        except InputError as error:
+            log.warning("Using the CPU: %s", error)
+            return torch.device("cpu")
     kind, _, index = name.partition(":")
     if name == "cpu":
         return torch.device("cpu")
     if kind != "cuda" or not (index or "0").isdecimal():
         raise InputError(f"device: {name!r} is not one of auto, cpu, cuda and cuda:N")
     if int(index or 0) >= torch.cuda.device_count():
-        raise InputError(
-            f"device: {name} was asked for, but torch finds {torch.cuda.device_count()} CUDA devices; "
-            "check the driver and the container's GPU access, or choose cpu"
-        )
-    return torch.device("cuda", int(index or 0))
+        found = f"torch finds {torch.cuda.device_count()} CUDA devices"
+        raise InputError(f"device: {name} was asked for, but {found}. {REMEDY}")
+    device = torch.device("cuda", int(index or 0))
+    try:
+        check_kernels(device)
+    except (RuntimeError, AssertionError, torch.cuda.DeferredCudaCallError) as error:
+        cause = str(error).partition("\n")[0]
+        remedy = "Free some of its memory" if is_out_of_memory(error) else REMEDY
+        raise InputError(f"device: {name} cannot run PyTorch's kernels ({cause}). {remedy}") from error
+    return device
+
+
+def check_kernels(device: torch.device) -> None:
+    """Raise `RuntimeError` unless a kernel of each library that the solvers use agrees with the CPU's."""
+    x = torch.randn(8, 8, 8, 8, generator=torch.Generator().manual_seed(0))
+    kernels: dict[str, Callable[[Tensor], Tensor]] = {
+        "elementwise": torch.tanh,
+        "matrix product": lambda x: x @ x,
+        "convolution": lambda x: torch.conv2d(x, x, padding=4),
+        "Fourier transform": torch.fft.fft2,
+        "linear solve": lambda x: torch.linalg.solve(x @ x.mT + torch.eye(8, device=x.device), x),
+    }
+    for name, kernel in kernels.items():
+        wanted = kernel(x)
+        if not (kernel(x.to(device)).cpu() - wanted).norm() <= 1e-2 * wanted.norm():
+            raise RuntimeError(f"its {name} differs from the CPU's")
 
 
 @dataclass(frozen=True)
@@ -47,12 +89,15 @@ class Sizes:
 
 
 def prepare(device: torch.device) -> None:
-    """Process-wide settings that the engine's results or speed depend on."""
+    """Process-wide settings that the engine's results, speed or memory depend on."""
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, str(CACHED_CONVOLUTIONS))
     if device.type == "cuda":
         torch.cuda.set_device(device)
         # Accept steps need true single precision, and exact repeats need deterministic convolutions.
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.deterministic = True
+        torch.backends.cuda.cufft_plan_cache[device.index].max_size = CACHED_FFT_PLANS
     elif platform.libc_ver()[0] == "glibc":
         # By default glibc hands large blocks back to the kernel, so every step would fault them in again.
         trim_threshold, mmap_threshold = -1, -3
@@ -61,7 +106,7 @@ def prepare(device: torch.device) -> None:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(NO_MEMORY.search(str(error)))
 
 
 def require_alive(device: torch.device) -> None:

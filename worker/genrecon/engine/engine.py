@@ -43,8 +43,7 @@ class Engine:
     """Use it from one thread; only `pulse` may be read from another.
 
     `rows` is the most chains in one batch, and `memory` the bytes that admitted jobs may hold. `dtype` is
-    the generator's precision outside accept steps, by default the fastest that the device has. `fused`
-    replaces cuDNN's convolutions with our Triton kernels.
+    the generator's precision outside accept steps, by default the fastest that the device has.
     """
 
     def __init__(
@@ -54,7 +53,6 @@ class Engine:
         rows: int | None = None,
         memory: int | None = None,
         dtype: torch.dtype | None = None,
-        fused: bool = False,
     ) -> None:
         self.device = choose_device(device)
         prepare(self.device)
@@ -64,7 +62,7 @@ class Engine:
         self.graphs = Graphs(CudaCapture()) if self.device.type == "cuda" else None
         self.chain_steps = 0
         self.fill = 0.0
-        self._dtype, self._fused = dtype or fast_dtype(self.device), fused
+        self._dtype = dtype or fast_dtype(self.device)
         self._operators = OperatorCache(self.device, self.sizes.memory // 4)
         self._threads = ThreadPoolExecutor(max(2, min(8, (os.cpu_count() or 1) // 2)), "genrecon")
         self._priors: dict[str, Prior] = {}
@@ -93,7 +91,7 @@ class Engine:
         """Puts a model on the device, where it stays."""
         model = self.registry.load(name)
         if name not in self._priors or self._priors[name].model is not model:
-            self._priors[name] = Prior(model, self.device, self._dtype, self._fused)
+            self._priors[name] = Prior(model, self.device, self._dtype)
         return self._priors[name]
 
     def submit(self, key: str, request: Request, *arrays: Array, owner: str = "") -> None:

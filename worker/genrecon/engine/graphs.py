@@ -3,7 +3,9 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -18,7 +20,6 @@ Steps = Callable[[Projection, Setup, Running, Tensor], tuple[Running, Tensor]]
 # Given a function of no arguments, returns one that repeats its device work and returns the same tensors.
 Capture = Callable[[Callable[[], Any]], Callable[[], Any]]
 
-MOST_GRAPHS = 128
 # A structured operator joins a graph as a matrix if that has at most this many entries.
 LARGEST_DENSIFIED = 2**22
 
@@ -32,22 +33,28 @@ def rung(rows: int) -> int:
 
 
 class CudaCapture:
-    """All graphs share one memory pool, which is safe because their outputs are copied out at once."""
+    """Captures a function that has run once already: kernels compile and libraries start on a first run.
+
+    Live graphs share one memory pool, which is safe because their outputs are copied out at once. They also
+    share one stream, on which nothing else runs. So that stream's cuBLAS workspace lies in the pool, where
+    it stays valid for the other graphs when PyTorch frees it with any one of them.
+    """
 
     def __init__(self) -> None:
-        self._pool = torch.cuda.graph_pool_handle()
+        self._live = WeakSet[torch.cuda.CUDAGraph]()
 
     def __call__(self, function: Callable[[], Any]) -> Callable[[], Any]:
-        # Kernels compile and libraries allocate on their first run, which a capture does not allow.
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            function()
-        torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        # Other threads go on factoring operators meanwhile.
-        with torch.cuda.graph(graph, self._pool, side, capture_error_mode="thread_local"):
-            outputs = function()
+        alive = list(self._live)  # Held, so that the pool outlasts the capture.
+        if not alive:  # A pool ends with its last graph.
+            self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        graph, current = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+        try:
+            # Other threads go on preparing operators meanwhile.
+            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                outputs = function()
+        finally:
+            torch.cuda.set_stream(current)  # After a failed capture, PyTorch does not.
+        self._live.add(graph)
 
         def replay() -> Any:
             graph.replay()
@@ -59,16 +66,29 @@ class CudaCapture:
 class Graph(NamedTuple):
     inputs: list[Tensor]
     replay: Callable[[], tuple[Running, Tensor]]
+    nbytes: int
 
 
 class Graphs:
-    """A graph reads its operators through a table of addresses, so new jobs need no new capture."""
+    """The graphs used last, up to `most` of them and `most_bytes` in their inputs and outputs.
 
-    def __init__(self, capture: Capture) -> None:
-        self._capture = capture
+    A graph reads its operators through a table of addresses, so new jobs need no new capture.
+    """
+
+    def __init__(self, capture: Capture, most_bytes: int = 2**29, most: int = 128) -> None:
+        self._capture, self._most_bytes, self._most = capture, most_bytes, most
         self._graphs: OrderedDict[Hashable, Graph] = OrderedDict()
-        self._failed: set[Hashable] = set()
+        self.failed: dict[Hashable, str] = {}
+        """The kinds of work that run without a graph, and why."""
         self.captures = 0
+
+    @property
+    def count(self) -> int:
+        return len(self._graphs)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(graph.nbytes for graph in self._graphs.values())
 
     def clear(self) -> None:
         self._graphs.clear()
@@ -78,7 +98,7 @@ class Graphs:
     ) -> tuple[Running, Tensor] | None:
         """The chunk's result, or None if the caller has to run it without a graph."""
         large = (not isinstance(b, DenseBasis) and b.rank * b.pixels > LARGEST_DENSIFIED for b, _ in segments)
-        if kind in self._failed or any(large):
+        if kind in self.failed or any(large):
             return None
         rows, width = inputs[0].data.target.shape
         key = (kind, rung(rows), width)
@@ -91,23 +111,32 @@ class Graphs:
                 _fill(tree_leaves(static), tree_leaves(tree))
                 projection = tabled.Tabled(static[0], segments[0][0].pixels, width, reduced)
                 tabled.check(projection, segments)
-                self._graphs[key] = Graph(
-                    tree_leaves(static), self._capture(lambda: steps(projection, *static[1:]))
-                )
-                self.captures += 1
+                function = partial(steps, projection, *static[1:])
+                self._graphs[key] = self._proven(function, tree_leaves(static), rows)
         except Exception as error:
             require_alive(inputs[0].steps.device)
             if is_out_of_memory(error):
                 raise
             log.warning("No CUDA graph for %s; it runs step by step, more slowly", kind, exc_info=True)
-            self._failed.add(kind)
+            self.failed[kind] = str(error)
             return None
         self._graphs.move_to_end(key)
-        if len(self._graphs) > MOST_GRAPHS:
+        while len(self._graphs) > 1 and (len(self._graphs) > self._most or self.nbytes > self._most_bytes):
             self._graphs.popitem(last=False)
         graph = self._graphs[key]
         _fill(graph.inputs, tree_leaves(tree))
         return each(lambda tensor: tensor[:rows].clone(), graph.replay())
+
+    def _proven(self, function: Callable[[], Any], inputs: list[Tensor], rows: int) -> Graph:
+        """A graph whose replay has given the same as the plain function."""
+        wanted = tree_leaves(function())
+        replay = self._capture(function)
+        self.captures += 1
+        outputs = tree_leaves(replay())
+        for got, right in zip(outputs, wanted, strict=True):
+            if not torch.allclose(got[:rows].float(), right[:rows].float(), 1e-2, 1e-3, equal_nan=True):
+                raise RuntimeError("the graph's result differs from that of plain launches")
+        return Graph(inputs, replay, sum(tensor.nbytes for tensor in (*inputs, *outputs)))
 
 
 def _fill(static: list[Tensor], given: list[Tensor]) -> None:

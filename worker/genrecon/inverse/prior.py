@@ -28,14 +28,14 @@ class Pulsing:
 
 
 class Prior:
-    def __init__(self, model: Model, device: torch.device, dtype: torch.dtype, fused: bool = False) -> None:
+    def __init__(self, model: Model, device: torch.device, dtype: torch.dtype) -> None:
         self.model, self.manifest, self.device = model, model.manifest.generated, device
         self.dtype = dtype if is_foldable(model.generator) else torch.float32
         self.pulse = time.monotonic()
         self.exact: Generator = Pulsing(differentiable(model.generator, device), self)
         self.fast = self.exact
         if self.dtype != torch.float32:
-            self.fast = Pulsing(differentiable(model.generator, device, dtype, fused), self)
+            self.fast = Pulsing(differentiable(model.generator, device, dtype), self)
         statistics = model.statistics or deviation.generic(self.manifest.shape, self.manifest.model_error)
         self.statistics = {name: tensor.to(device) for name, tensor in statistics.items()}
         self.features = coarse_features(self.manifest.shape).to(device)

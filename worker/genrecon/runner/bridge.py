@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -13,8 +13,9 @@ from redis.exceptions import RedisError
 
 from genrecon.jobs.leases import Claim, Ending, Leaseholder
 from genrecon.jobs.ledger import READY, SUSPECT, WORK
-from genrecon.runner.state import Models, Order, WorkerState
+from genrecon.runner.state import Order, WorkerState
 from genrecon.runner.transfers import Transfers
+from genrecon.schema.manifest import Manifest
 
 if TYPE_CHECKING:
     from genrecon.engine import Progress
@@ -34,7 +35,7 @@ class RedisBridge:
         self._endings: list[Ending] = []
         self._news: deque[str] = deque()
         self._waiting: set[str] = set()  # queues that may hold jobs
-        self._offered: Models = ((), {})
+        self._offered: Sequence[Manifest] = ()
         self._reported: Mapping[str, Progress] = {}
         self._last_beat = (0.0, 0)  # the time, and the chain steps by then
         self._beat_now = self._closing = self._blamed = False
@@ -110,13 +111,13 @@ class RedisBridge:
 
     def _beat(self) -> None:
         now, status, state = time.monotonic(), self._status(), self._state
-        offer = state.models if status in READY else ((), {})
+        offer = state.manifests if status in READY else ()
         (then, steps_then), steps = self._last_beat, state.chain_steps
         due = now - then >= min(1, self._worker.lease / 4)
         if not (due or self._beat_now or offer != self._offered):
             return
         self._beat_now = False
-        self._worker.offer(*offer)
+        self._worker.offer(offer)
         record = {"rate": round((steps - steps_then) / (now - then))} if due else {}
         held = list(self._held.values())
         for claim in self._worker.beat(held, state=status, fill=state.fill, chain_steps=steps, **record):
@@ -179,6 +180,8 @@ class RedisBridge:
             outcome = self._state.outcomes.popleft()
             if claim := self._held.get(outcome.key):
                 self._transfers.store(claim, outcome)
+        while self._state.endings:
+            self._endings.append(self._state.endings.popleft())
         self._collect()
         if not self._endings:
             return

@@ -10,9 +10,10 @@ from contextlib import suppress
 from queue import Empty
 from typing import TYPE_CHECKING
 
-from genrecon.jobs.leases import Leaseholder, connect
+from genrecon.jobs.leases import Claim, Ending, Leaseholder, connect
 from genrecon.runner.bridge import RedisBridge
 from genrecon.runner.state import Order, WorkerState
+from genrecon.runner.transfers import REPLACED
 from genrecon.schema.base import InputError
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ class Runner:
         state = self._state
         self._awake = time.monotonic()
         state.pulse = lambda: max(self._awake, engine.pulse)
-        state.rows, state.models, state.phase = engine.rows, (registry.manifests(), {}), "working"
+        state.rows, state.manifests, state.phase = engine.rows, registry.manifests(), "working"
         state.wakeup.set()
         log.info("ready", extra={"worker": self._worker.name, "device": engine.device, "rows": engine.rows})
 
@@ -86,9 +87,9 @@ class Runner:
                 raise RuntimeError("the thread that talks to Redis has died")
             if now >= look_at:
                 registry.refresh()
-                state.models, look_at = (registry.manifests(), {}), now + LOOK_FOR_MODELS
+                state.manifests, look_at = registry.manifests(), now + LOOK_FOR_MODELS
             self._take_orders(engine)
-            self._admit(engine)
+            self._admit(registry, engine)
             if engine.busy:
                 self._advance(engine)
             state.rows, state.has_memory = engine.rows, engine.has_memory() and not self._backlog
@@ -111,16 +112,21 @@ class Runner:
             self._report_at = self._awake + REPORT_EVERY
             self._state.fill = 0.0
 
-    def _admit(self, engine: "Engine") -> None:
+    def _admit(self, registry: "Registry", engine: "Engine") -> None:
         """Jobs enter while the memory budget lasts. Past it, one of each owner and queue, so none starves."""
         served = set(self._admitted.values()) if self._backlog else set()
         for key, order in list(self._backlog.items()):
             line = order.claim.queue, order.claim.owner
-            if order.request is not None and (engine.has_memory() or line not in served):
+            if order.request is None or (line in served and not engine.has_memory()):
+                continue
+            del self._backlog[key]
+            if _holds_its_model(registry, order.claim, order.request.model):
                 engine.submit(key, order.request, *order.uploads, owner=order.claim.owner)
-                del self._backlog[key]
                 self._admitted[key] = line
                 served.add(line)
+            else:
+                self._state.endings.append(Ending(order.claim, "invalid", REPLACED))
+                self._state.wakeup.set()
 
     def _advance(self, engine: "Engine") -> None:
         state, outcomes = self._state, engine.advance()
@@ -134,3 +140,12 @@ class Runner:
             self._report_at = time.monotonic() + REPORT_EVERY + 0.002 * len(state.progress)
         if outcomes or report:
             state.wakeup.set()
+
+
+def _holds_its_model(registry: "Registry", claim: Claim, name: str) -> bool:
+    def holds() -> bool:
+        return any(each.name == name and claim.was_accepted_for(each.hash) for each in registry.manifests())
+
+    if not holds():
+        registry.refresh()  # Another worker may have seen a new folder first.
+    return holds()

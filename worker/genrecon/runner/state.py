@@ -8,17 +8,13 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
-from genrecon.jobs.leases import Claim
+from genrecon.jobs.leases import Claim, Ending
 from genrecon.schema.arrays import Upload
 from genrecon.schema.manifest import Manifest
 from genrecon.schema.request import Request
 
 if TYPE_CHECKING:
     from genrecon.engine import Outcome, Progress
-
-
-# The manifests of the models that a worker serves, and their versions by name.
-Models = tuple[Sequence[Manifest], Mapping[str, str]]
 
 
 @dataclass(frozen=True)
@@ -36,13 +32,15 @@ class WorkerState:
 
     orders: SimpleQueue[Order | None] = field(default_factory=SimpleQueue)
     outcomes: "deque[Outcome]" = field(default_factory=deque)
+    endings: deque[Ending] = field(default_factory=deque)
+    """Of jobs that the engine was not given."""
     wakeup: threading.Event = field(default_factory=threading.Event)
     """Wakes the bridge."""
 
     phase: str = "starting"
     """Then `working`, then `stopping`."""
     pulse: Callable[[], float] = time.monotonic
-    models: Models = ((), {})
+    manifests: Sequence[Manifest] = ()
     rows: int = 0
     has_memory: bool = True
     progress: "Mapping[str, Progress]" = field(default_factory=dict)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # A transfer of more bytes than this waits for a thread, so that it holds up no lease and no small job.
 LARGE = 8 * CHUNK
 UNREADABLE = b"this worker cannot read the stored request; run the API and the workers at one version"
+REPLACED = b"model: it was replaced or removed after the job was accepted; submit the job again"
 NO_MEMORY = b"the worker ran out of memory while it moved the job's data; send a smaller job"
 
 Transfer = tuple[Claim, Callable[[], Order | Ending]]
@@ -93,6 +94,9 @@ class Transfers:
         if outcome.error is not None:
             return Ending(claim, outcome.error.code, str(outcome.error).encode())
         assert outcome.result is not None
+        # Weights are read when they are first needed, so the folder may have changed even after admission.
+        if not claim.was_accepted_for(outcome.result.summary.resolved.model_hash):
+            return Ending(claim, "invalid", REPLACED)
         warnings = list(dict.fromkeys(warning.code for warning in outcome.result.summary.warnings))
         if claim.result_bytes <= CHUNK:
             return Ending(claim, "", outcome.result.to_npz(), warnings)

@@ -8,7 +8,6 @@ local LANES = { 'short', 'medium', 'long', 'suspect' }
 local LIVE = 'genrecon:live' -- queued and running jobs, by deadline
 local LEASES = 'genrecon:leases' -- running jobs, by the end of their lease
 local MODELS = 'genrecon:models' -- name -> manifest
-local VERSIONS = 'genrecon:versions' -- name -> a hash of the model's files
 local SEEN = 'genrecon:seen' -- models, by when a worker last held them
 local STATS = 'genrecon:stats'
 local BUCKETS = { 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3600 }

@@ -28,8 +28,6 @@ function ops.beat()
   call('PEXPIRE', me, args.lease)
   for model, manifest in pairs(args.models) do
     if call('HGET', MODELS, model) ~= manifest then call('HSET', MODELS, model, manifest) end
-    local version = args.versions[model] or ''
-    if call('HGET', VERSIONS, model) ~= version then call('HSET', VERSIONS, model, version) end
     call('ZADD', SEEN, now, model)
   end
   local lost = {}
@@ -66,7 +64,7 @@ end
 local function take(queue, line)
   local id = call('LPOP', line)
   local key, input = job_key(id), 'genrecon:input:' .. id
-  local job = fields(key, 'status', 'owner', 'rows', 'matrix', 'reserved', 'version')
+  local job = fields(key, 'status', 'owner', 'rows', 'matrix', 'reserved', 'model_hash')
   call('LREM', 'rq:queue:' .. queue, 1, id)
   if job.status ~= 'queued' or not call('ZSCORE', LIVE, id) then return end
   local attempt = call('HINCRBY', key, 'attempts', 1)
@@ -78,7 +76,7 @@ local function take(queue, line)
   for upload in (job.matrix or ''):gmatch('%S+') do
     blobs[#blobs + 1] = { matrix_key(job.owner, upload), blob_size(matrix_key(job.owner, upload)) }
   end
-  return { id, attempt, queue, job.owner, tonumber(job.rows), tonumber(job.reserved), job.version or '', blobs,
+  return { id, attempt, queue, job.owner, tonumber(job.rows), tonumber(job.reserved), job.model_hash or '', blobs,
     chunk(input, 0) }
 end
 

@@ -144,7 +144,6 @@ function ops.sweep()
     if orphaned and not running then
       call('ZREM', SEEN, model)
       call('HDEL', MODELS, model)
-      call('HDEL', VERSIONS, model)
     end
   end
   return lost

@@ -46,7 +46,7 @@ local function submit()
     call('HSET', key, 'repeat_key', repeat_key)
   end
   call('HSET', key, 'owner', owner, 'model', args.model, 'rows', args.rows, 'reserved', args.reserved,
-    'matrix', table.concat(args.uploads, ' '), 'version', call('HGET', VERSIONS, args.model) or '',
+    'matrix', table.concat(args.uploads, ' '), 'model_hash', args.model_hash,
     'created', now, unpack(ARGV, 5))
   local deadline = now + call('HGET', key, 'timeout') * 1000
   call('ZADD', LIVE, deadline, id)

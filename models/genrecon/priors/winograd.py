@@ -1,4 +1,4 @@
-"""A DCGAN's doublings as matrix products with fewer multiplications, for CPUs in single precision.
+"""A DCGAN's doublings by Winograd's minimal filtering (Toom-Cook), for CPUs without AVX-512.
 
 Along each axis, a 4-tap stride-2 transposed convolution is two 2-tap convolutions. Toom-Cook does one of
 those on a tile of t values with t + 1 multiplications instead of 2t: evaluate both polynomials at t + 1
@@ -85,7 +85,7 @@ def _mix(matrix: Tensor, rows: Tensor) -> Tensor:
     return matrix @ rows.view(matrix.shape[1], -1)
 
 
-class TiledDcgan(FoldedDcgan):
+class WinogradDcgan(FoldedDcgan):
     def __init__(self, network: Dcgan) -> None:
         super().__init__(network, torch.device("cpu"), torch.float32)
         side = 4 << len(self.doublings)
