@@ -112,7 +112,7 @@ def test_the_manuals_steps_import_generators_that_the_engine_can_invert(models_d
     assert np.square(found - truth[0]).mean() < np.square(truth.mean(0) - truth[0]).mean() / 4
 
 
-@pytest.mark.parametrize("name", [manifest.name for manifest in Registry().manifests()])
+@pytest.mark.parametrize("name", [manifest.name for manifest in Registry().manifests() if manifest.generator])
 def test_each_bundled_cards_command_would_make_that_layout(name):
     card = (BUNDLED / name / "README.md").read_text(encoding="utf-8")
     words = re.search(r"genrecon train (.*?)```", card, re.DOTALL)[1].replace("\\\n", "").split()

@@ -7,6 +7,7 @@ from genrecon.priors.denoiser import at_any_size, load_denoiser
 from genrecon.priors.folder import Model, load_model
 from genrecon.priors.registry import Registry
 from genrecon.schema.manifest import Sides
+from tests.priors.memory import peak_bytes
 
 CPU = torch.device("cpu")
 
@@ -33,6 +34,13 @@ def test_sigma_is_clamped_and_the_stored_model_is_left_alone():
     ends = torch.tensor([denoiser.min_sigma, denoiser.max_sigma])
     assert torch.equal(denoiser(noisy, torch.tensor([0, 1e9])), denoiser(noisy, ends))
     assert model.denoiser.leave.weight.dtype == torch.float32
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("name", "channels"), [("mnist-vae", 3), ("cifar10-vae", 1)])
+def test_the_stated_memory_is_about_what_a_pass_takes(name, channels, dtype):
+    denoiser, noisy = load_denoiser(Registry().load(name), CPU, dtype), discs(channels, 126, 126).clone()
+    assert 0.4 < peak_bytes(denoiser, noisy) / (denoiser.bytes_per_pixel * 2 * 126 * 126) <= 1
 
 
 def test_a_model_without_a_denoiser_gives_none():

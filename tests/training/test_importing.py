@@ -1,3 +1,4 @@
+import argparse
 import copy
 import os
 import zipfile
@@ -86,6 +87,41 @@ def test_a_dcgans_layout_follows_from_its_shapes(tmp_path, layout):
     added = imported(tmp_path, keyed(network))
     assert added.manifest.generator.kind == "dcgan" and draws(added, network(Z[:, :, None, None]))
     assert {"README.md", "samples.png"} <= {path.name for path in added.folder.iterdir()}
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm` is deprecated")
+@pytest.mark.parametrize("home", [nn.utils, nn.utils.parametrizations], ids=["hooks", "parametrizations"])
+@pytest.mark.parametrize("norm", ["spectral_norm", "weight_norm"])
+def test_a_dcgan_with_normalised_weights(tmp_path, home, norm):
+    network = dcgan(head=nn.Conv2d(4, 3, 3, 1, 1)).requires_grad_(True)
+    for layer in network[::3]:
+        getattr(home, norm)(layer)
+    with torch.no_grad():
+        for weight in network.parameters():
+            weight.mul_(1 + 0.2 * torch.randn_like(weight))
+    update_bn([torch.randn(128, LATENT, 1, 1)] * 9, network)
+    state = keyed(network.eval())
+    assert draws(imported(tmp_path, state, output_range=(-1, 1)), network(Z[:, :, None, None]))
+    del state[next(key for key in state if key.startswith("main.3.") and key.endswith(("_v", "original1")))]
+    with pytest.raises(InputError, match=r"main\.3\.weight cannot be worked out"):
+        imported(tmp_path, state, replace=True)
+
+
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_a_conditional_generator_is_imported_for_one_class(one_hot):
+    class Conditional(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.rest = (nn.Linear if one_hot else nn.Embedding)(10, LATENT), mlp()
+
+        def forward(self, z, labels):
+            return self.rest(z + self.embed(labels))
+
+    network, seven = Conditional(), torch.eye(10)[7] if one_hot else 7
+    with pytest.raises(InputError, match="condition="):
+        import_generator(network, "mine", latent=LATENT)
+    added = import_generator(network, "mine", latent=LATENT, condition=seven, output_range=(-1, 1))
+    assert draws(added, network(Z, torch.as_tensor(seven)[None])[:, None])
 
 
 def test_a_dcgan_that_ends_in_a_sigmoid(tmp_path):
@@ -182,6 +218,39 @@ def test_both_of_torchs_formats_are_read_and_neither_runs_code(tmp_path, zipped)
     with pytest.raises(InputError, match="mkdir"):
         read_state(file)
     assert not (tmp_path / "ran").exists()
+
+
+def leave_a_mark(folder):
+    os.mkdir(folder)  # noqa: PTH102
+
+
+class QuietTrap(Trap):
+    def __reduce__(self):
+        return leave_a_mark, (str(self.folder),)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_other_objects_in_a_training_checkpoint_are_passed_over_unopened(tmp_path, zipped):
+    state, file = keyed(mlp()), tmp_path / "g.pth"
+    others = {"fid": np.float64(21.5), "losses": np.ones(3), "args": argparse.Namespace(lr=0.1, out=tmp_path)}
+    saved = {"netG": state, "trap": QuietTrap(tmp_path / "ran"), **others}
+    torch.save(saved, file, _use_new_zipfile_serialization=zipped)
+    allowed = torch.serialization.get_safe_globals()
+    torch.testing.assert_close(read_state(file), state, rtol=0, atol=0)
+    assert not (tmp_path / "ran").exists() and set(torch.serialization.get_safe_globals()) == set(allowed)
+
+
+def test_load_weights_leaves_the_layers_of_an_encoder_and_says_so(tmp_path):
+    vae = nn.ModuleDict({name: nn.Linear(4, 4) for name in ("fc1", "fc21", "fc22", "fc3", "fc4")})
+    torch.save(vae.state_dict(), tmp_path / "vae.pt")
+    decoder = nn.ModuleDict({name: nn.Linear(4, 4) for name in ("fc3", "fc4")})
+    with pytest.warns(UserWarning, match="also holds fc1, fc21, fc22, which"):
+        assert torch.equal(load_weights(decoder, tmp_path / "vae.pt").fc4.weight, vae.fc4.weight)
+    with pytest.raises(InputError, match=r"no place in the network for fc3\.bias;"):
+        load_weights(nn.ModuleDict({"fc3": nn.Linear(4, 4, bias=False)}), tmp_path / "vae.pt")
+    torch.save(mlp().state_dict(), tmp_path / "mlp.pt")
+    with pytest.raises(InputError, match=r"no place in the network for 2\.weight"):
+        load_weights(mlp()[:1], tmp_path / "mlp.pt")
 
 
 def test_load_weights_takes_one_part_of_a_checkpoint_strictly(tmp_path):

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 
@@ -30,9 +32,8 @@ def ramps(count, shape=(1, 8, 8), seed=0):
 
 
 def fit(task, images, folder, steps):
-    loop.fit(
-        "stage", task, images, steps=steps, batch=16, flip=False, seed=0, folder=folder, on_progress=print
-    )
+    batches = partial(loop.whole_images, images, False)
+    loop.fit("stage", task, batches, steps=steps, batch=16, seed=0, folder=folder, on_progress=print)
 
 
 def test_a_vae_learns_its_images_and_records_the_error_that_is_left(tmp_path):

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -78,7 +79,7 @@ def load_denoiser(
     reduced = spec.bfloat16 and dtype == torch.bfloat16
 
     def run(noisy: Tensor, sigma: Tensor) -> Tensor:
-        with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
+        with torch.autocast(device.type, torch.bfloat16) if reduced else nullcontext():
             clean: Tensor = network(noisy.contiguous(), sigma)
         return clean
 
@@ -97,18 +98,21 @@ def load_denoiser(
 def at_any_size(network: Denoise, sides: Sides, noisy: Tensor, sigma: Tensor) -> Tensor:
     """Mirrors the image out to sides that the network takes, and tiles it if the network has one size."""
     height, width = noisy.shape[2:]
-    for axis, size in enumerate((height, width)):
-        if sides.fixed is None:
-            wanted = math.ceil(max(size, sides.smallest) / sides.multiple) * sides.multiple
-        else:
-            wanted = max(size, sides.fixed[axis])
-        if wanted > size:
-            places = torch.arange(wanted, device=noisy.device) % (2 * size)
-            noisy = noisy.index_select(2 + axis, torch.minimum(places, 2 * size - 1 - places))
-    if sides.fixed in (None, noisy.shape[2:]):
-        return network(noisy, sigma)[:, :, :height, :width]
-    assert sides.fixed is not None
-    return _tiled(network, sides.fixed, noisy, sigma)[:, :, :height, :width]
+    if sides.fixed is not None:
+        return _tiled(network, sides.fixed, mirrored(noisy, sides.fixed), sigma)[:, :, :height, :width]
+    size = [
+        math.ceil(max(side, sides.smallest) / sides.multiple) * sides.multiple for side in (height, width)
+    ]
+    return network(mirrored(noisy, size), sigma)[:, :, :height, :width]
+
+
+def mirrored(images: Tensor, size: Sequence[int]) -> Tensor:
+    """[B, C, H, W] extended below and to the right, by repeated reflection, to at least `size`."""
+    for axis, (side, wanted) in enumerate(zip(images.shape[2:], size, strict=True), start=2):
+        if wanted > side:
+            places = torch.arange(wanted, device=images.device) % (2 * side)
+            images = images.index_select(axis, torch.minimum(places, 2 * side - 1 - places))
+    return images
 
 
 def _tiled(network: Denoise, tile: tuple[int, int], noisy: Tensor, sigma: Tensor) -> Tensor:

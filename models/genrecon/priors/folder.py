@@ -129,8 +129,8 @@ def check_vacant(folder: Path, *, replace: bool) -> None:
         raise InputError(f"{folder} already holds a model; choose another name, or give --replace")
 
 
-def write_model(folder: Path, manifest: Manifest, files: Mapping[str, bytes], *, replace: bool) -> None:
-    """Write the manifest and `files` so that a reader finds the whole model, or none of it."""
+def write_model(folder: Path, manifest: Manifest, files: Mapping[str, bytes], *, replace: bool) -> Manifest:
+    """Write so that a reader finds the whole model, or none of it. Returns the manifest with its hash."""
     check_vacant(folder, replace=replace)
     # The registry passes over names that begin with a dot.
     new, old = (folder.with_name(f".{role}-{secrets.token_hex(6)}") for role in ("new", "old"))
@@ -142,7 +142,7 @@ def write_model(folder: Path, manifest: Manifest, files: Mapping[str, bytes], *,
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-        load_model(new)
+        manifest = load_model(new).manifest
         if replace and folder.exists():
             folder.rename(old)
         # Fails if another writer got there first, since a folder with files in it cannot be renamed over.
@@ -156,3 +156,4 @@ def write_model(folder: Path, manifest: Manifest, files: Mapping[str, bytes], *,
     if old.is_symlink():
         old.unlink()
     shutil.rmtree(old, ignore_errors=True)
+    return manifest

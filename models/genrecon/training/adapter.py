@@ -1,6 +1,5 @@
 """Brings any generator to the stored convention: standard normal [batch, latent] to images in [-1, 1]."""
 
-import io
 import math
 from typing import Literal
 
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 
 from genrecon.schema.base import InputError, Shape
 from genrecon.training.checks import Range, probes
+from genrecon.training.modules import export, first_line
 
 Latents = Literal["normal", "uniform"]
 
@@ -46,25 +46,22 @@ class Adapter(nn.Module):
 
     def archive(self) -> bytes:
         """As a `torch.export` archive that takes any number of latents."""
-        try:
-            program = torch.export.export(
-                self, (probes(5, self.latent),), dynamic_shapes=({0: torch.export.Dim("batch")},)
-            )
-        except Exception as error:  # tracing runs the user's code
-            raise InputError(
-                f"torch.export cannot follow the generator ({first_line(error)}); make it work for any batch"
-                " size, with no branch on a tensor's values"
-            ) from error
-        for node in program.graph.nodes:
-            # They hold the paths and source lines of the machine that the model was imported on.
-            node.meta.pop("stack_trace", None)
-        buffer = io.BytesIO()
-        torch.export.save(program, buffer)
-        return buffer.getvalue()
+        return export(self, (probes(5, self.latent),), ({0: torch.export.Dim("batch")},))
 
 
-def first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+class Conditioned(nn.Module):
+    """A conditional generator, given the same `condition` with each latent."""
+
+    condition: Tensor
+
+    def __init__(self, network: nn.Module, condition: Tensor | int) -> None:
+        super().__init__()
+        self.network = network
+        self.register_buffer("condition", torch.as_tensor(condition).detach().to("cpu", copy=True))
+
+    def forward(self, latents: Tensor) -> Tensor:
+        images: Tensor = self.network(latents, self.condition.expand(latents.shape[0], *self.condition.shape))
+        return images
 
 
 def _try_inputs(network: nn.Module, latent: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -86,7 +83,7 @@ def _try_inputs(network: nn.Module, latent: int) -> tuple[tuple[int, ...], tuple
         problems.append(f"5 latents gave shape {list(made.shape)}")
     raise InputError(
         f"the generator takes neither [batch, {latent}] ({problems[0]}) nor [batch, {latent}, 1, 1]"
-        f" ({problems[1]}); check the number of latents, or wrap it to take them alone"
+        f" ({problems[1]}); check the number of latents, and give condition= if it takes a class too"
     )
 
 

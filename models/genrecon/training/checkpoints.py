@@ -1,6 +1,8 @@
 """Other people's weight files: opened without running their code, and matched to a network strictly."""
 
+import copy
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +27,8 @@ _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 def read_state(path: Path | str, key: str | None = None) -> State:
     """The weights in a file, on the CPU. `key` picks an entry of the checkpoint, or a prefix of its keys."""
     saved = _open(Path(path).expanduser())
+    if isinstance(saved, _Unopened):
+        raise _unsafe(path, type(saved).__name__)
     if not isinstance(saved, Mapping):
         raise InputError(f"{path} holds a {type(saved).__name__}; save the generator's state_dict()")
     parts = (key or "").strip(".").split(".") if key else []
@@ -48,8 +52,22 @@ def read_state(path: Path | str, key: str | None = None) -> State:
 
 
 def load_weights(network: Network, path: Path | str, key: str | None = None) -> Network:
-    """Fill `network` from a checkpoint and return it. Any key that does not match is named and refused."""
-    return fill(network, read_state(path, key))
+    """Fill `network` from a checkpoint and return it.
+
+    Named parts that the network does not have, such as a VAE's encoder, are left with a warning. Any other
+    key that does not match is named and refused.
+    """
+    state = read_state(path, key)
+    own = heads({_WRAPPERS.sub("", name): value for name, value in network.state_dict().items()})
+    # A numbered part is a layer of the same Sequential, without which the network would be another one.
+    left = [head for head in heads(state) if head not in own and not head.isdigit()]
+    wanted = {name: value for name, value in state.items() if name.split(".")[0] not in left}
+    fill(network, wanted or state)
+    if left:
+        warnings.warn(
+            f"{path} also holds {', '.join(left)}, which the network has no place for", stacklevel=2
+        )
+    return network
 
 
 def fill(network: Network, state: State) -> Network:
@@ -98,6 +116,16 @@ def _has_state(saved: Mapping[Any, Any]) -> bool:
     )
 
 
+class _Unopened:
+    """Stands in for each class or function that a checkpoint names and torch does not know to be safe."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
 def _open(path: Path) -> object:
     if not path.is_file():
         raise InputError(f"{path} is not a file")
@@ -106,16 +134,23 @@ def _open(path: Path) -> object:
             return load_file(path)
         with path.open("rb") as file:
             old = file.read(len(MAGIC)) == MAGIC
-        return torch.load(repack(path.read_bytes()) if old else path, map_location="cpu", weights_only=True)
+        packed = repack(path.read_bytes()) if old else path
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(copy.copy(packed))
+        with torch.serialization.safe_globals([(type(name, (_Unopened,), {}), name) for name in names]):
+            return torch.load(packed, map_location="cpu", weights_only=True)
     except Exception as error:  # torch and safetensors raise many kinds for a file that is not theirs
         if found := re.search(r"GLOBAL (\S+)", str(error)):
-            raise InputError(
-                f"{path} holds the Python object {found[1]}, and opening it could run code; where you trust"
-                " it, save the generator's state_dict() alone and import that"
-            ) from error
+            raise _unsafe(path, found[1]) from error
         # torch's own message would advise weights_only=False.
         reason = str(error) if type(error) is ValueError else type(error).__name__
         raise InputError(
             f"{path} is not a state dict that torch.save or safetensors wrote ({reason});"
             " check that it was copied whole, and that a torch.export archive's name ends in .pt2"
         ) from error
+
+
+def _unsafe(path: Path | str, name: str) -> InputError:
+    return InputError(
+        f"{path} holds the Python object {name}, and opening it could run code; where you trust it, save the"
+        " network's state_dict() alone and import that"
+    )

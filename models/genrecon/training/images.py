@@ -70,6 +70,34 @@ def load_images(
     return images
 
 
+def load_pictures(
+    source: Source,
+    *,
+    channels: int | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    variable: str | None = None,
+    limit: int | None = None,
+) -> list[Tensor]:
+    """Each image at its own size, as uint8 [C, H, W]. A folder's come in the order of their paths."""
+    if isinstance(source, np.ndarray | Tensor):
+        array = source.detach().cpu().numpy() if isinstance(source, Tensor) else source
+    elif not (path := Path(source).expanduser()).exists():
+        raise InputError(f"{path} does not exist; give a folder of pictures or an array file")
+    elif path.is_dir() and (files := sorted(_pictures(path))):
+        files = [files[index] for index in _spread(len(files), limit)]
+        shapes = [(channels or count, height, width) for count, height, width in map(_own_shape, files)]
+        return [(255 * torch.tensor(unit)).round().byte() for unit in map(read_picture, files, shapes)]
+    else:
+        array = _read_array(_training_file(path) if path.is_dir() else path, variable)
+    array = _channels_first(array)
+    (low, high), shape = _range(array, pixel_range), _shape([array.shape[1:]], array.shape[2:], channels)
+    units = (
+        (torch.tensor(array[[row]].astype(np.float32)) - low) / (high - low)
+        for row in _spread(len(array), limit)
+    )
+    return [(127.5 * (_conform(unit, shape)[0] + 1)).round().byte() for unit in units]
+
+
 def _spread(count: int, limit: int | None) -> list[int]:
     wanted = min(count, limit or count)
     return [index * count // wanted for index in range(wanted)]

@@ -1,9 +1,7 @@
 """Turns a generator that was trained elsewhere into a model."""
 
-import copy
 import dataclasses
 import math
-import os
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +9,10 @@ import torch
 from torch import nn
 
 from genrecon.priors.exported import Exported
-from genrecon.priors.networks import Dcgan, Denoiser
+from genrecon.priors.networks import Dcgan
 from genrecon.priors.registry import Registry
 from genrecon.schema.base import InputError, Shape
-from genrecon.schema.places import DEFAULT_MODELS_DIR, MODELS_DIR_VARIABLE
-from genrecon.training.adapter import Adapter, Latents, first_line
+from genrecon.training.adapter import Adapter, Conditioned, Latents
 from genrecon.training.calibrate import calibrate
 from genrecon.training.checkpoints import read_state
 from genrecon.training.checks import (
@@ -29,7 +26,8 @@ from genrecon.training.checks import (
 )
 from genrecon.training.images import Source, load_images
 from genrecon.training.layout import infer_dcgan
-from genrecon.training.publish import Added, Target, publish
+from genrecon.training.modules import first_line, frozen_copy
+from genrecon.training.publish import Added, Target, publish, stored_denoiser
 
 # About that of a GAN on digits. Too large a value costs a little detail; too small a one makes chains stick.
 ASSUMED_ERROR = 0.02
@@ -45,6 +43,7 @@ def import_generator(
     shape: Shape | None = None,
     output_range: Range | None = None,
     latents: Latents = "normal",
+    condition: torch.Tensor | int | None = None,
     batch_norm: BatchNorm = "auto",
     images: Source | None = None,
     pixel_range: Range | None = None,
@@ -61,12 +60,10 @@ def import_generator(
     It takes [batch, latent] or [batch, latent, 1, 1], drawn as `latents` says: standard normal, or uniform
     on [-1, 1]. `shape` (C, H, W) is needed if it returns flat images, and `output_range` (black, white) if
     its outputs leave that in doubt. The model error is measured on `images`, which are real ones that it was
-    not trained on. `denoiser` names a model of the same kind of images, whose denoiser is copied.
+    not trained on. `denoiser` names a model of the same kind of images, whose denoiser is copied. A
+    conditional generator is called as `generator(latents, conditions)`, with `condition` for each latent.
     """
-    target = Target(
-        name, Path(models_dir or os.environ.get(MODELS_DIR_VARIABLE) or DEFAULT_MODELS_DIR), replace
-    )
-    target.check()
+    target = Target.checked(name, models_dir, replace)
     if latent < 1 or latents not in ("normal", "uniform") or batch_norm not in ("auto", "keep", "measure"):
         raise InputError(
             "give latent above 0, latents normal or uniform, and batch_norm auto, keep or measure"
@@ -74,13 +71,18 @@ def import_generator(
     if model_error is not None and not (0 < model_error <= 4 and images is None):
         raise InputError("give either sample images, or a model error above 0 and at most 4")
 
-    adapter = Adapter(_frozen_copy(generator), latent, latents, shape).eval()
+    network = frozen_copy(generator)
+    if condition is not None:
+        network = Conditioned(network, condition)
+    adapter = Adapter(network, latent, latents, shape).eval()
     check_weights(adapter.network)
     notes = [check_batch_norm(adapter, latent, batch_norm)]
     adapter.sample(1)
     outputs = adapter.sample(64)
     adapter.output_range = low, high = find_range(outputs, output_range, ask)
-    borrowed = None if denoiser is None else _borrow(denoiser, target, adapter.shape)
+    borrowed = None if denoiser is None else stored_denoiser(Registry([target.models_dir]).load(denoiser))
+    if borrowed is not None and adapter.shape[0] not in (1, 3):
+        raise InputError(f"a denoiser takes 1 or 3 channels, and the generator makes {adapter.shape[0]}")
     samples = None
     if images is not None:
         channels, *size = adapter.shape
@@ -130,6 +132,7 @@ def import_generator(
             f"Imported from {origin or f'a `{type(generator).__name__}` module'}, with {latents} latents and"
             f" outputs from {low:g} to {high:g}. Its training data and licence are those of that source.",
             measured,
+            "" if condition is None else f"Its condition is fixed at `{condition}`.",
             f"The denoiser is that of `{denoiser}`." if denoiser else "",
         ],
         notes=[note for note in notes if note],
@@ -187,26 +190,3 @@ def _open_archive(path: Path) -> tuple[nn.Module, int]:
             ' with dynamic_shapes=({0: torch.export.Dim("batch")},)'
         )
     return generator, math.prod(inputs[0][1:])
-
-
-def _frozen_copy(generator: nn.Module) -> nn.Module:
-    if not isinstance(generator, nn.Module):
-        raise InputError(f"give an nn.Module, not a {type(generator).__name__}; files go to import_file")
-    while isinstance(generator, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        generator = generator.module
-    generator = getattr(generator, "_orig_mod", generator)
-    # weight_norm and spectral_norm leave computed weights behind, which deepcopy refuses.
-    computed = {
-        id(value): value.detach().to("cpu", torch.float32, copy=True)
-        for module in generator.modules()
-        for value in vars(module).values()
-        if isinstance(value, torch.Tensor) and not value.is_leaf
-    }
-    return copy.deepcopy(generator, computed).to("cpu", torch.float32).eval().requires_grad_(False)
-
-
-def _borrow(name: str, target: Target, shape: Shape) -> Denoiser:
-    lender = Registry([target.models_dir]).load(name)
-    if lender.denoiser is None or lender.manifest.shape[0] != shape[0]:
-        raise InputError(f"{name} has no denoiser for images of {shape[0]} channels; name another, or none")
-    return lender.denoiser

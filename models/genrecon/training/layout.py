@@ -7,6 +7,7 @@ from genrecon.priors.networks import Dcgan
 from genrecon.schema.base import InputError
 from genrecon.schema.manifest import DcganSpec, Layer
 from genrecon.training.checkpoints import State, fill, heads, listed
+from genrecon.training.reparametrised import plain_weights
 
 _OTHERWISE = "import it as a torch.export archive, or from Python with genrecon.training.import_generator"
 # The stride and padding that go with the last layer's kernel; a state dict records neither.
@@ -15,6 +16,7 @@ _HEADS = {4: (2, 1), 3: (1, 1), 1: (1, 0)}
 
 def infer_dcgan(state: State, size: tuple[int, int] | None = None, *, sigmoid: bool = False) -> Dcgan:
     """The network of a `Sequential` of (ConvTranspose2d, BatchNorm2d, ReLU) that ends in a layer and tanh."""
+    state = plain_weights(state)
     prefix = os.path.commonprefix([re.sub(r"\d+\.\w+$", "", name) for name in state])  # noqa: RUF071
     prefix = prefix[: prefix.rfind(".") + 1]
     state = {name.removeprefix(prefix): value for name, value in state.items()}

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from pydantic import TypeAdapter, ValidationError
@@ -12,11 +12,14 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from genrecon.files.pictures import write_png
-from genrecon.priors.folder import check_vacant, load_model, write_model
+from genrecon.priors.exported import Exported
+from genrecon.priors.folder import Model, check_vacant, load_model, write_model
 from genrecon.priors.networks import Dcgan, Denoiser
 from genrecon.priors.registry import Registry, locate
 from genrecon.schema.base import InputError, ModelName, Shape
-from genrecon.schema.manifest import DcganSpec, DenoiserSpec, ExportedSpec, Manifest
+from genrecon.schema.faults import validated
+from genrecon.schema.manifest import AnyDenoiserSpec, DcganSpec, DenoiserSpec, ExportedSpec, Manifest
+from genrecon.schema.places import DEFAULT_MODELS_DIR, MODELS_DIR_VARIABLE
 
 CARD = "README.md"
 SHEET = "samples.png"
@@ -39,6 +42,15 @@ class Target:
     name: str
     models_dir: Path
     replace: bool = False
+
+    @classmethod
+    def checked(cls, name: str, models_dir: Path | str | None, replace: bool) -> "Target":
+        """With no `models_dir`, in the folder that the command line would use."""
+        target = cls(
+            name, Path(models_dir or os.environ.get(MODELS_DIR_VARIABLE) or DEFAULT_MODELS_DIR), replace
+        )
+        target.check()
+        return target
 
     @property
     def folder(self) -> Path:
@@ -66,6 +78,41 @@ class Target:
             raise InputError(f"there is a model named {self.name}; choose another name, or give --replace")
 
 
+class StoredDenoiser(NamedTuple):
+    spec: AnyDenoiserSpec
+    content: bytes
+
+
+def stored_unet(network: Denoiser) -> StoredDenoiser:
+    width, channels = network.enter.out_channels // network.multipliers[0], network.enter.in_channels
+    spec = validated(DenoiserSpec, {"width": width, "multipliers": network.multipliers, "channels": channels})
+    return StoredDenoiser(spec, _pack(network.state_dict()))
+
+
+def stored_denoiser(model: Model) -> StoredDenoiser:
+    """The denoiser of `model`, for another model to hold."""
+    if isinstance(model.denoiser, Denoiser):
+        return stored_unet(model.denoiser)
+    if model.manifest.denoiser is None or not isinstance(model.denoiser, Exported):
+        raise InputError(f"{model.manifest.name} has no denoiser; name another model, or none")
+    return StoredDenoiser(
+        model.manifest.denoiser.model_copy(update={"file": "denoiser.pt2"}), model.denoiser.archive
+    )
+
+
+def publish_denoiser(
+    target: Target,
+    denoiser: StoredDenoiser,
+    *,
+    description: str,
+    origin: Sequence[str],
+    notes: Sequence[str] = (),
+) -> Added:
+    """Write a model that has no generator. `origin` holds the card's paragraphs."""
+    manifest = Manifest(name=target.name, description=description, denoiser=denoiser.spec)
+    return _write(target, manifest, {denoiser.spec.file: denoiser.content}, origin, notes)
+
+
 def publish(
     target: Target,
     generator: nn.Module,
@@ -75,7 +122,7 @@ def publish(
     shape: Shape,
     model_error: float,
     statistics: Mapping[str, Tensor],
-    denoiser: Denoiser | None,
+    denoiser: StoredDenoiser | None,
     description: str,
     origin: Sequence[str],
     notes: Sequence[str] = (),
@@ -95,18 +142,24 @@ def publish(
         shape=shape,
         latent=latent,
         generator=spec,
-        denoiser=None if denoiser is None else DenoiserSpec(width=denoiser.enter.out_channels),
+        denoiser=None if denoiser is None else denoiser.spec,
         model_error=model_error,
         statistics=STATISTICS if statistics else None,
     )
-    if denoiser is not None and manifest.denoiser is not None:
-        files[manifest.denoiser.file] = _pack(denoiser.state_dict())
+    if denoiser is not None:
+        files[denoiser.spec.file] = denoiser.content
     if statistics:
         files[STATISTICS] = _pack(statistics)
-    files[SHEET] = _sheet(generator, manifest)
-    files[CARD] = _card(manifest, origin, notes).encode()
-    write_model(target.folder, manifest, files, replace=target.replace)
-    return Added(manifest, target.folder, tuple(notes))
+    files[SHEET] = _sheet(generator, latent)
+    return _write(target, manifest, files, origin, notes)
+
+
+def _write(
+    target: Target, manifest: Manifest, files: dict[str, bytes], origin: Sequence[str], notes: Sequence[str]
+) -> Added:
+    files = files | {CARD: _card(manifest, origin, notes).encode()}
+    written = write_model(target.folder, manifest, files, replace=target.replace)
+    return Added(written, target.folder, tuple(notes))
 
 
 def copy_model(source: str | Path, name: str | None, models_dir: Path, *, replace: bool = False) -> Added:
@@ -128,37 +181,45 @@ def copy_model(source: str | Path, name: str | None, models_dir: Path, *, replac
             fields[part]["file"] = take(fields[part]["file"], part)
     if manifest.statistics is not None:
         fields["statistics"] = take(manifest.statistics, "statistics")
-    manifest = Manifest.model_validate(fields)
-    write_model(target.folder, manifest, files, replace=replace)
-    return Added(manifest, target.folder)
+    written = write_model(target.folder, Manifest.model_validate(fields), files, replace=replace)
+    return Added(written, target.folder)
 
 
 def _pack(tensors: Mapping[str, Tensor]) -> bytes:
     return save({key: value.detach().cpu().contiguous() for key, value in tensors.items()})
 
 
-def _sheet(generator: nn.Module, manifest: Manifest) -> bytes:
-    latents = torch.randn(32, manifest.latent, generator=torch.Generator().manual_seed(0))
+def _sheet(generator: nn.Module, latent: int) -> bytes:
+    latents = torch.randn(32, latent, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         images = generator(latents).numpy()
-    return write_png(images, (-1, 1), columns=8, zoom=max(1, 96 // max(manifest.shape[1:])))
+    return write_png(images, (-1, 1), columns=8, zoom=max(1, 96 // max(images.shape[2:])))
+
+
+def summary(manifest: Manifest) -> str:
+    if manifest.generator is None:
+        return f"a {'grey' if manifest.channels == 1 else 'colour'} denoiser for images of any size"
+    shape, latent, model_error = manifest.generated
+    return f"{' × '.join(map(str, shape))}, {latent} latents, model error {model_error:.2g}"
 
 
 def _card(manifest: Manifest, origin: Sequence[str], notes: Sequence[str]) -> str:
-    denoiser = (
-        "no denoiser" if manifest.denoiser is None else f"a denoiser of width {manifest.denoiser.width}"
-    )
+    holds = [f"It is {summary(manifest)}, with no generator."]
+    if manifest.generator is not None:
+        holds = [
+            f"A generator ({summary(manifest)}), with {'a' if manifest.denoiser else 'no'} denoiser."
+            " The model error is a per-pixel variance on [-1, 1].",
+            f"![Images drawn from the generator]({SHEET})",
+        ]
     paragraphs = [
         f"# {manifest.name}",
         manifest.description,
-        f"Images of {' × '.join(map(str, manifest.shape))} from {manifest.latent} latents, with {denoiser}."
-        f" The model error is {manifest.model_error:.2g} (per-pixel variance on [-1, 1]).",
-        f"![Images drawn from the generator]({SHEET})",
+        *holds,
         "## Where it comes from",
         *origin,
         *notes,
         "## What it is not for",
-        "Images unlike those that the generator was trained on: from few measurements it makes them look like"
-        " its own. Detail that the measurements do not determine is the model's guess, and is no evidence.",
+        "Images unlike those that it was trained on: from few measurements it makes them look like its own."
+        " Detail that the measurements do not determine is the model's guess, and is no evidence.",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"

@@ -1,17 +1,51 @@
 """What `genrecon train` can be told, and what it chooses on a CPU and on a GPU."""
 
+from collections.abc import Mapping
 from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from genrecon.schema.base import Contract
+from genrecon.schema.base import Contract, InputError
 from genrecon.schema.faults import validated
+from genrecon.schema.manifest import Multipliers
 
 Kind = Literal["vae", "dcgan"]
 
 
-class Settings(Contract):
-    """The defaults suit two CPU cores and images of about 32 × 32."""
+# A specialised prior is shown its own images alone, as they are.
+FINE_TUNING = {"width": None, "multipliers": None, "steps": 4000, "rate": 5e-4, "drawn": 0, "augment": False}
+
+
+class Options(Contract):
+    """Fields that are options of `genrecon train`."""
+
+    @classmethod
+    def _of(cls, defaults: Mapping[str, object], given: Mapping[str, object], kind: str) -> Self:
+        given = {name: value for name, value in given.items() if value is not None}
+        if unused := [_option(name) for name in given if name not in cls.model_fields]:
+            raise InputError(f"{kind} has no use for {', '.join(unused)}; see `genrecon train --help`")
+        return validated(cls, {**defaults, **given})
+
+    def options(self) -> str:
+        """As they are typed."""
+        words = []
+        for name, value in self:
+            if isinstance(value, bool):
+                words.append(_option(name if value else f"no-{name}"))
+            elif value is not None:
+                words += [
+                    _option(name),
+                    ",".join(map(str, value)) if isinstance(value, tuple) else str(value),
+                ]
+        return " ".join(words)
+
+
+def _option(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+class Settings(Options):
+    """Of a model with a generator. The defaults suit two CPU cores and images of about 32 × 32."""
 
     kind: Kind = "vae"
     latent: PositiveInt = 32
@@ -34,16 +68,36 @@ class Settings(Contract):
     @classmethod
     def choose(cls, *, gpu: bool, channels: int, **given: object) -> Self:
         """The settings that were given (not None), and defaults for the device in place of the rest."""
-        given = {name: value for name, value in given.items() if value is not None}
         chosen: dict[str, object] = {"latent": 32 if channels == 1 else 128}
         if gpu:
             chosen |= {"width": 32, "critic_width": 64, "steps": 20_000, "batch": 128}
             chosen |= {"denoiser_width": 32, "denoiser_steps": 30_000, "denoiser_batch": 128}
         if given.get("kind") == "dcgan":
             chosen["latent"] = 100
-        return validated(cls, chosen | given)
+        return cls._of(chosen, given, "a generator")
 
-    def options(self) -> str:
-        """As options of `genrecon train`."""
-        values = {f"--{name.replace('_', '-')}": value for name, value in self if value is not False}
-        return " ".join(option if value is True else f"{option} {value}" for option, value in values.items())
+
+class DenoiserSettings(Options):
+    """Of a model that is a denoiser alone. The defaults are the recipe of `natural`, on any device."""
+
+    kind: Literal["denoiser"] = "denoiser"
+    width: PositiveInt | None = 32
+    multipliers: Multipliers | None = (1, 2, 4, 6)
+    """The layout. None where it is that of the model that training starts from."""
+    steps: PositiveInt = 36_000
+    batch: PositiveInt = 12
+    crop: int = Field(64, ge=4)
+    rate: PositiveFloat = 1.25e-3
+    drawn: float = Field(0.2, ge=0, le=1)
+    """The share of crops that come from synthetic scenes."""
+    augment: bool = True
+    seed: int = Field(0, ge=0, lt=2**63)
+
+    @classmethod
+    def choose(cls, *, fine_tuning: bool, **given: object) -> Self:
+        """The settings that were given (not None), and defaults in place of the rest."""
+        if not fine_tuning:
+            return cls._of({}, given, "--kind denoiser")
+        if given.get("width") or given.get("multipliers"):
+            raise InputError("the model of --from fixes the layout; leave out --width and --multipliers")
+        return cls._of(FINE_TUNING, given, "--kind denoiser")

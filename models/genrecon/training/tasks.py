@@ -106,15 +106,16 @@ class PatchDenoising(Task):
     """A denoiser for images of any size, learned on crops at log-normal noise levels.
 
     The loss is each crop's log squared error, which is PSNR. A colour network also learns grey images, in
-    the form that `denoise_grey` gives them.
+    the form that `denoise_grey` gives them; with `grey`, it learns nothing else.
     """
 
     # The median and the log deviation of the levels: those at which the plug-and-play solver works.
     LEVELS = (0.17, 1.05)
     GREY_SHARE = 0.65
 
-    def __init__(self, denoiser: Denoiser, rate: float, device: torch.device) -> None:
+    def __init__(self, denoiser: Denoiser, rate: float, device: torch.device, *, grey: bool = False) -> None:
         super().__init__()
+        self.grey_share = 1.0 if grey else self.GREY_SHARE
         self.denoiser = denoiser.requires_grad_(True)
         _place(self, device)
         self.optimisers = _denoiser_optimisers(denoiser, rate)
@@ -123,7 +124,7 @@ class PatchDenoising(Task):
         (median, deviation), (count, channels) = self.LEVELS, images.shape[:2]
         sigma = median * (deviation * torch.special.ndtri(_stratified(count, random))).exp()
         sigma = sigma.clamp(Denoiser.MIN_SIGMA / 2, Denoiser.MAX_SIGMA)
-        grey = torch.rand(count, 1, 1, 1, generator=random, device=images.device) < self.GREY_SHARE
+        grey = torch.rand(count, 1, 1, 1, generator=random, device=images.device) < self.grey_share
         noise = _normal(images.shape, random)
         images, noise = images.mean(1, keepdim=True).where(grey, images), noise[:, :1].where(grey, noise)
         level = torch.where(grey.flatten(), sigma * channels**0.5, sigma)
@@ -131,7 +132,7 @@ class PatchDenoising(Task):
             guess: Tensor = self.denoiser(images + sigma[:, None, None, None] * noise, level)
         errors = (guess.mean(1, keepdim=True).where(grey, guess) - images).square().mean((1, 2, 3))
         # The floor keeps blank crops, whose error can vanish, from taking all the weight.
-        loss = (errors + 0.01 * sigma).log().mean()
+        loss: Tensor = (errors + 0.01 * sigma).log().mean()
         _descend(self, loss, *self.optimisers, clip=0.5)
         return loss
 

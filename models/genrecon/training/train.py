@@ -1,13 +1,6 @@
 """From images to a complete model: the generator, the denoiser, and how far real images lie from it."""
 
-import fcntl
-import hashlib
-import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -15,13 +8,13 @@ from torch import Tensor
 from genrecon.schema.base import InputError
 from genrecon.training.calibrate import calibrate
 from genrecon.training.loop import OnProgress, fit, whole_images
-from genrecon.training.publish import Added, Target, publish
+from genrecon.training.publish import Added, Target, publish, stored_unet
 from genrecon.training.settings import Settings
 from genrecon.training.tasks import Adversarial, Denoising, Variational
+from genrecon.training.workspace import digest, workspace
 
 FEWEST_IMAGES = 20
 HELD_OUT = 192
-RUN_FORMAT = 1
 
 
 def train(
@@ -48,7 +41,8 @@ def train(
     count = min(HELD_OUT, max(8, len(images) // 10))
     held_out, seen = images[order[:count]].float(), _keep_near(images[order[count:]], device)
 
-    with _workspace(target, settings, images, restart) as folder:
+    inputs = {"images": f"{list(images.shape)} {digest([images])}", **settings.model_dump()}
+    with workspace(target, inputs, restart) as folder:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             generating = (Variational if settings.kind == "vae" else Adversarial)(settings, shape, device)
@@ -59,7 +53,7 @@ def train(
         denoiser = None
         if settings.denoiser_steps:
             run("denoiser", denoising, steps=settings.denoiser_steps, batch=settings.denoiser_batch)
-            denoiser = denoising.denoiser
+            denoiser = stored_unet(denoising.denoiser)
         generator = generating.result().cpu().eval().requires_grad_(False)
         on_progress("model error", 0, 1, None)
 
@@ -89,32 +83,3 @@ def _keep_near(images: Tensor, device: torch.device) -> Tensor:
     if device.type == "cuda" and images.nbytes < torch.cuda.mem_get_info(device)[0] // 4:
         return images.to(device)
     return images
-
-
-@contextmanager
-def _workspace(target: Target, settings: Settings, images: Tensor, restart: bool) -> Iterator[Path]:
-    """The folder of this run's checkpoints, which is removed only when the run succeeds."""
-    folder = target.folder.with_name(f".training-{target.name}")
-    folder.mkdir(exist_ok=True)
-    digest = hashlib.sha256(images.contiguous().numpy().data).hexdigest()[:16]
-    run = {"format": RUN_FORMAT, "images": f"{list(images.shape)} {digest}", **settings.model_dump()}
-    record = folder / "run.json"
-    with (folder / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{target.name} is being trained by another process") from None
-        checkpoints = list(folder.glob("*.pt"))
-        if checkpoints and not restart:
-            before = json.loads(record.read_bytes())
-            if differences := [f"{key} {before.get(key)}" for key in run if before.get(key) != run[key]]:
-                raise InputError(
-                    f"an unfinished run of {target.name} had {', '.join(differences)};"
-                    " repeat its command to go on, or give --restart to discard it"
-                )
-        else:
-            for checkpoint in checkpoints:
-                checkpoint.unlink()
-            record.write_text(json.dumps(run))
-        yield folder
-        shutil.rmtree(folder)

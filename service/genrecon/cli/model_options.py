@@ -27,12 +27,10 @@ def parse_size(text: str | None) -> tuple[int, int] | None:
 
 
 def announce(added: "Added") -> None:
-    manifest = added.manifest
+    from genrecon.training.publish import summary
+
     for note in added.notes:
         typer.echo(f"note: {note}", err=True)
-    typer.echo(
-        f"Added {manifest.name}: {' × '.join(map(str, manifest.shape))}, {manifest.latent} latents,"
-        f" model error {manifest.model_error:.2g}, in {added.folder}"
-    )
+    typer.echo(f"Added {added.manifest.name}: {summary(added.manifest)}, in {added.folder}")
     for sheet in added.folder.glob("*.png"):
         typer.echo(f"See what it draws in {sheet}")

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -68,7 +68,8 @@ def import_model(
     source: Annotated[
         str,
         typer.Argument(
-            help="A DCGAN's state dict, a torch.export .pt2 archive, a model folder, or hf:OWNER/REPO."
+            help="A DCGAN's state dict, a torch.export .pt2 archive, or the folder or hf:OWNER/REPO of a"
+            " model or a diffusers pipeline."
         ),
     ],
     name: Annotated[
@@ -76,7 +77,7 @@ def import_model(
     ] = None,
     images: Annotated[
         str | None,
-        typer.Option(help="Real images to measure the model error on: whatever `genrecon train` takes."),
+        typer.Option(help="Real images to measure the network on: whatever `genrecon train` takes."),
     ] = None,
     variable: Variable = None,
     pixel_range: PixelRange = None,
@@ -115,7 +116,7 @@ def import_model(
     replace: Replace = False,
     models_dir: ModelsDir = DEFAULT_MODELS_DIR,
 ) -> None:
-    """Check a generator and add it to the models on this machine. Running workers pick it up."""
+    """Check a network and add it to the models on this machine. Running workers pick it up."""
     given = {
         "images": images,
         "variable": variable,
@@ -132,14 +133,20 @@ def import_model(
         "description": description or None,
     }
     options: dict[str, Any] = {option: value for option, value in given.items() if value is not None}
-    from genrecon.priors.hub import PREFIX
+    from genrecon.priors.hub import PREFIX, find_pipeline
+    from genrecon.training.denoisers.diffusion import import_pipeline
     from genrecon.training.importing import import_file
-    from genrecon.training.publish import copy_model
+    from genrecon.training.publish import Target, copy_model
 
+    if pipeline := find_pipeline(source):
+        _refuse_options(options.keys() - {"images", "variable", "pixel_range", "description"}, "a pipeline")
+        # The card may be published, so it does not hold a whole path.
+        origin = source if source.startswith(PREFIX) else pipeline.absolute().name
+        target = Target(name or Path(origin.partition("@")[0]).name, models_dir, replace)
+        announce(import_pipeline(pipeline, target, origin=origin, **options))
+        return
     if source.startswith(PREFIX) or Path(source).is_dir():
-        if options:
-            unused = ", ".join(f"--{option.replace('_', '-')}" for option in options)
-            raise typer.BadParameter(f"a finished model is copied as it is; leave out {unused}")
+        _refuse_options(options.keys(), "a finished model")
         announce(copy_model(source, name, models_dir, replace=replace))
         return
     ask = _ask_range if _on_terminal() else None
@@ -148,6 +155,12 @@ def import_model(
             source, name or Path(source).stem, models_dir=models_dir, replace=replace, ask=ask, **options
         )
     )
+
+
+def _refuse_options(options: Collection[str], source: str) -> None:
+    if options:
+        unused = ", ".join(f"--{option.replace('_', '-')}" for option in sorted(options))
+        raise typer.BadParameter(f"{source} is taken as it is; leave out {unused}")
 
 
 def _on_terminal() -> bool:

@@ -11,6 +11,8 @@ from genrecon.schema.base import Contract, InputError, ModelName, Shape
 FORMAT: Final = 2
 FORMATS: Final = (1, 2)
 
+Multipliers = Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=8)]
+
 
 class Layer(Contract):
     """One transposed convolution."""
@@ -51,10 +53,10 @@ class DenoiserSpec(Contract):
     kind: Literal["unet"] = "unet"
     file: str = "denoiser.safetensors"
     width: PositiveInt
-    multipliers: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=8)] = (1, 2, 4)
+    multipliers: Multipliers = (1, 2, 4)
     """Each level of the U-Net has this many times `width` channels."""
     channels: Literal[1, 3] | None = None
-    """Of a model with no shape. A colour denoiser also takes grey images, and a grey one each channel."""
+    """Left out, those of the shape. A colour denoiser also takes grey images, and a grey one each channel."""
 
 
 class Sides(Contract):
@@ -139,8 +141,8 @@ class Manifest(Contract):
 
     @property
     def channels(self) -> int:
-        """Of the images that its networks take."""
-        return self.shape[0] if self.shape else (self.denoiser and self.denoiser.channels) or 1
+        """Of the images that its denoiser's network takes, or else its generator makes."""
+        return (self.denoiser and self.denoiser.channels) or self.generated.shape[0]
 
     @property
     def generated(self) -> "Generated":
