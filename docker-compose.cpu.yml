@@ -1,4 +1,5 @@
 # For a host without a GPU: docker compose -f docker-compose.yml -f docker-compose.cpu.yml up --build
+# With -f, Compose reads docker-compose.override.yml only if it is named too, last.
 services:
   worker:
     build:

@@ -1,5 +1,5 @@
 # GENRECON_API_KEYS=<a long random key> docker compose up --build
-# Without a GPU, add: -f docker-compose.yml -f docker-compose.cpu.yml
+# Without a GPU, see docker-compose.cpu.yml.
 name: genrecon
 
 x-service: &service
@@ -62,12 +62,19 @@ services:
     build:
       context: .
       dockerfile: docker/worker.Dockerfile
+      args:
+        TORCH_INDEX: ${GENRECON_TORCH_INDEX:-}
     environment:
       GENRECON_REDIS_URL: redis://redis:6379/0
       GENRECON_DEVICE: cuda
       GENRECON_MODELS_DIR: /models
     volumes:
-      - ${GENRECON_MODELS_DIR:-./docker/models}:/models:ro
+      # In the short form, a path with no leading ./ would be taken for a volume's name.
+      - type: bind
+        source: ${GENRECON_MODELS_DIR:-./docker/models}
+        target: /models
+        read_only: true
+      - cache:/cache
     stop_grace_period: 20s
     deploy:
       resources:
@@ -79,3 +86,4 @@ services:
 
 volumes:
   redis:
+  cache:

@@ -18,8 +18,8 @@ import numpy as np
 
 from benchmarks.trained import lead, psnr, unit_images
 from genrecon.cli.local import local_server
-from genrecon.cli.processes import environment
 from genrecon.client import Client
+from genrecon.supervisor.processes import environment
 
 MANUAL = Path(__file__).parents[1] / "docs" / "models.md"
 # Adam minimises F + prior_weight * |z|^2 / 2 with beta 1; with beta left out, the posterior's energy.

@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from genrecon.cli.listener import listen
 from genrecon.cli.local import is_ready
-from genrecon.cli.stack import Stack
 from genrecon.engine import Engine
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
+from genrecon.supervisor.listener import listen
+from genrecon.supervisor.stack import Stack
 
 Row = tuple[str, str]
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import httpx
 
-from genrecon.cli.listener import listen
-from genrecon.cli.processes import Child, environment
-from genrecon.cli.stack import Stack
 from genrecon.jobs.leases import connect
+from genrecon.supervisor.listener import listen
+from genrecon.supervisor.processes import Child, environment
+from genrecon.supervisor.stack import Stack
 
 NPZ = {"Accept": "application/x-npz"}
 WAIT = {"Prefer": "wait=60"}

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import sys
 
@@ -147,10 +148,16 @@ def test_models_and_samplers(http):
 def test_the_documented_examples_run(http):
     content = http.get("/openapi.json").json()["paths"]["/reconstruct"]["post"]["requestBody"]["content"]
     examples = content["application/json"]["examples"]
-    assert examples and http.get("/docs").status_code == 200
+    assert examples
     for example in examples.values():
         image = np.array(http.get(f"{run(http, example['value'])}/result").json()["images"])[0, 0]
         assert np.mean((image - RING) ** 2) < 0.2 * np.mean(RING**2)
+
+
+def test_the_docs_page_needs_no_other_host(http):
+    sources = re.findall(r'(?:src|href)="(.*?)"', http.get("/docs").text)
+    assert len(sources) == 3
+    assert all(source.startswith("/static") and http.get(source).is_success for source in sources)
 
 
 def test_the_api_loads_no_torch():

@@ -15,12 +15,12 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from genrecon.cli.listener import listen, read_keys
 from genrecon.cli.local import local_server
 from genrecon.cli.main import app
-from genrecon.cli.processes import GENRECON
 from genrecon.priors.registry import BUNDLED
 from genrecon.schema.base import InputError
+from genrecon.supervisor.listener import listen, read_keys
+from genrecon.supervisor.processes import GENRECON
 from tests.cli.stored import release
 from tests.service_parts import WAIT, body, refused, until
 

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from genrecon.cli.processes import GENRECON
-from genrecon.cli.soaking import FAULTS, Tally
+from genrecon.supervisor.processes import GENRECON
+from genrecon.supervisor.soak import FAULTS, Tally
 
 
 @pytest.mark.parametrize("server", [None, "redis-server"], ids=["valkey", "redis"])

@@ -80,6 +80,16 @@ def test_another_operator_is_noticed_and_the_result_kept(client):
     assert caught.value.result.summary.resolved.operator_fingerprint == A.fingerprint()
 
 
+def test_decoded_latents_have_the_losses_that_the_server_reported(client):
+    y = A.measure(255 * X[0])
+    result = client.reconstruct(y, **QUICK | {"sensing": A}, pixel_range=(0, 255))
+    images = api.decode(result, result.latents[0, :, -1])
+    np.testing.assert_allclose(((A.measure(images) - y) ** 2).sum(1), result.final_losses[0], rtol=1e-2)
+    np.testing.assert_allclose(255 * api.decode("mnist-vae", result.latents)[0, :, -1], images, atol=1e-2)
+    with pytest.raises(api.InputError, match=r"give \[..., 32\]"):
+        api.decode("mnist-vae", np.zeros(31))
+
+
 def test_noise_has_its_size_and_is_not_the_matrix():
     sensor = Sensor({"kind": "gaussian", "seed": 3, "rng": "numpy-pcg64"}, (1, 28, 28), 700)
     noise = sensor.measure(np.zeros((28, 28)), noise_std=0.5, seed=3)

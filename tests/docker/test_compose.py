@@ -16,11 +16,11 @@ ROOT = Path(__file__).parents[2]
 COMMANDS = typer.main.get_command(app).commands
 
 
-def services(*files):
+def services(*files, **env):
     program = shutil.which("docker-compose") or pytest.skip("docker-compose is not installed")
     command = [program, *(f"--file={name}" for name in files), "config", "--format=json"]
     done = subprocess.run(
-        command, cwd=ROOT, env={"PATH": os.environ["PATH"]}, capture_output=True, check=True
+        command, cwd=ROOT, env={"PATH": os.environ["PATH"], **env}, capture_output=True, check=True
     )
     return json.loads(done.stdout)["services"]
 
@@ -37,6 +37,18 @@ def test_compose_publishes_only_the_api_and_only_on_loopback():
         assert (ROOT / found[name]["build"]["dockerfile"]).is_file()
         known = " ".join(str(option.envvar) for option in COMMANDS[name].params)
         assert set(found[name]["environment"]) <= set(re.findall(r"\w+", known)) - {"GENRECON_ALLOW_OPEN"}
+
+
+@pytest.mark.parametrize("folder", ["docker/models", "./docker/models", str(ROOT / "docker/models")])
+def test_the_models_are_a_folder_however_it_is_written_and_caches_are_on_a_volume(folder):
+    models, cache = services("docker-compose.yml", GENRECON_MODELS_DIR=folder)["worker"]["volumes"]
+    assert (models["type"], models["source"], models["read_only"]) == (
+        "bind",
+        str(ROOT / "docker/models"),
+        True,
+    )
+    caches = re.findall(r"\w+=(/\w+)/", (ROOT / "docker/worker.Dockerfile").read_text())
+    assert cache["type"] == "volume" and caches == [cache["target"]] * 3
 
 
 def test_the_override_asks_for_no_gpu():

@@ -14,8 +14,6 @@ import rq
 from redis.exceptions import ResponseError
 from rq.serializers import JSONSerializer
 
-from genrecon.cli.soaking import audit
-from genrecon.cli.stack import Stack
 from genrecon.jobs.leases import Ending, Leaseholder, connect
 from genrecon.jobs.store import JobStore, Refused
 from genrecon.schema.arrays import write_npy
@@ -23,6 +21,8 @@ from genrecon.schema.base import InputError
 from genrecon.schema.job import StoredMatrix
 from genrecon.schema.limits import Limits
 from genrecon.schema.request import Request
+from genrecon.supervisor.soak import audit
+from genrecon.supervisor.stack import Stack
 from tests.scripted_worker import manifest
 from tests.service_parts import body, until
 
@@ -230,6 +230,51 @@ def test_room_is_kept_for_the_results_of_accepted_jobs(books):
     assert books.refusal(books.submit, **big) == "redis_full"
     books.run(books.store.remove("me", first, keep=True))
     books.submit(**big)
+
+
+def test_a_key_never_waits_behind_another(books):
+    for _ in range(20):
+        books.submit()
+    held = books.claim(room=4)
+    late = books.submit(owner="you")
+    assert len(held) == 4 and [claim.id for claim in books.claim(room=4, held=held)] == [late]
+
+
+def test_greedy_keys_meet_their_quotas_and_leave_room_in_the_queue(books):
+    books.store = JobStore(books.url, Limits(max_queue=16), shared=True)
+    for owner, quota in (("first", 8), ("second", 4), ("third", 2)):
+        ids = [books.submit(owner=owner) for _ in range(quota)]
+        assert books.refusal(books.submit, owner=owner) == "queue_quota"
+    books.run(books.store.remove("third", ids[0], keep=True))
+    books.submit(owner="third"), books.submit(owner="modest")
+
+
+def test_a_keys_share_of_memory_counts_reserved_room_results_and_uploads(books):
+    books.store = JobStore(books.url, Limits(result_ttl=1), shared=True)
+    big = {"measurements": [[1.0, 2.0]] * 400}  # 5 MB of result
+    books.db.config_set("maxmemory", round((books.db.info("memory")["used_memory"] + 16e6) / 0.9))
+    books.submit(**big)
+    assert books.refusal(books.submit, **big) == "memory_quota"
+    upload = books.store.upload("me", MATRIX, bytes(4_000_000))
+    assert books.refusal(books.run, upload) == "memory_quota"
+    assert books.refusal(books.submit, owner="you", measurements=[[1.0, 2.0]] * 2000) == "never_fits"
+    books.run(books.store.remove("you", books.submit(owner="you", **big), keep=True))
+    [claim] = books.claim()
+    writer = books.first.writer()
+    writer.write(bytes(4_000_000))
+    assert books.finish(claim, payload=writer.finish())
+    assert books.refusal(books.submit, **big) == "memory_quota"
+    until(lambda: books.sweep() or set(books.db.hvals("genrecon:usage")) == {b"0"})
+    books.submit(**big)
+
+
+def test_a_result_with_a_chunk_missing_is_not_stored(books):
+    job_id = books.submit()
+    [claim], writer = books.claim(), books.first.writer()
+    writer.write(bytes(3_000_000))
+    books.db.delete(*books.db.keys("genrecon:staged:*"))  # as if it had expired during an outage
+    assert not books.finish(claim, payload=writer.finish())
+    assert books.get(job_id).status == "running" and not books.db.keys("genrecon:staged:*")
 
 
 def test_data_of_a_later_format_is_left_alone(books):

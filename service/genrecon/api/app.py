@@ -4,12 +4,14 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
 from genrecon.api import jobs, matrices, page, problems, results, status
@@ -20,15 +22,14 @@ from genrecon.jobs.store import JobStore
 from genrecon.schema.limits import Limits
 
 
-class _Api(FastAPI):
-    def openapi(self) -> dict[str, Any]:
-        if self.openapi_schema is None:
-            _, extra = models_json_schema(
-                [(model, "validation") for model in DOCUMENTED],
-                ref_template="#/components/schemas/{model}",
-            )
-            super().openapi()["components"]["schemas"].update(extra["$defs"])
-        return super().openapi()
+def _document(app: FastAPI) -> dict[str, Any]:
+    """The OpenAPI document, with the models of the bodies that we parse ourselves."""
+    if app.openapi_schema is None:
+        _, extra = models_json_schema(
+            [(model, "validation") for model in DOCUMENTED], ref_template="#/components/schemas/{model}"
+        )
+        FastAPI.openapi(app)["components"]["schemas"].update(extra["$defs"])
+    return FastAPI.openapi(app)
 
 
 @asynccontextmanager
@@ -50,7 +51,7 @@ def create_app(
     disk: Path | None = None,
 ) -> FastAPI:
     """`disk` is a folder on the disk that Redis writes to, if this host can see it."""
-    app = _Api(
+    app = FastAPIOffline(
         title="genrecon",
         summary="Recover images from a few linear measurements y = A x.",
         version=version("genrecon"),
@@ -59,6 +60,7 @@ def create_app(
         responses=problems.PROBLEMS,
         generate_unique_id_function=lambda route: route.name,
     )
+    app.openapi = partial(_document, app)  # type: ignore[method-assign]
     app.state.service = service = Service(
         JobStore(redis_url, limits, disk, len(set(keys)) > 1), limits, Keys(keys)
     )

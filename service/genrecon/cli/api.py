@@ -31,8 +31,8 @@ def api(
     import socket
 
     from genrecon.api.app import create_app, run
-    from genrecon.cli.listener import listen, read_keys, url_of
     from genrecon.jobs import logs
+    from genrecon.supervisor.listener import listen, read_keys, url_of
 
     keys = read_keys(api_keys)
     app = create_app(redis_url, limits, keys, allow_open, redis_disk)

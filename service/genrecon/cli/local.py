@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from genrecon.cli.processes import GENRECON, Child, environment
+from genrecon.supervisor.processes import GENRECON, Child, environment
 
 
 @dataclass(frozen=True)

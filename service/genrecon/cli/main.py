@@ -8,6 +8,7 @@ from typer.core import TyperGroup
 from genrecon.cli import (
     api,
     demo,
+    doctor,
     experiments,
     jobs,
     measure,
@@ -49,6 +50,7 @@ app.add_typer(jobs.app, name="jobs")
 app.command()(serve.serve)
 app.command()(api.api)
 app.command()(worker.worker)
+app.command()(doctor.doctor)
 app.command()(soak.soak)
 
 

@@ -10,7 +10,7 @@ from genrecon.cli.options import DEFAULT_DATA_DIR, DEFAULT_MODELS_DIR, DEFAULT_P
 from genrecon.schema.limits import Limits
 
 if TYPE_CHECKING:
-    from genrecon.cli.stack import Stack
+    from genrecon.supervisor.stack import Stack
 
 DataDir = Annotated[Path, options.option("data-dir", "Where the embedded Valkey keeps jobs and results.")]
 OwnRedis = Annotated[str | None, options.option("redis-url", "Use this Redis, not the embedded one.")]
@@ -44,9 +44,9 @@ def serve(
     import signal
     from dataclasses import asdict
 
-    from genrecon.cli.listener import listen, read_keys
-    from genrecon.cli.stack import Stack
     from genrecon.jobs import ledger, logs
+    from genrecon.supervisor.listener import listen, read_keys
+    from genrecon.supervisor.stack import Stack
 
     keys = read_keys(api_keys)
     if redis_url:
@@ -74,6 +74,7 @@ def _supervise(stack: "Stack", signals: list[int], data_dir: Path) -> None:
     import time
 
     from genrecon.cli.local import is_ready
+    from genrecon.jobs.embedded import why_it_stopped
     from genrecon.schema.base import InputError
 
     ready = False
@@ -82,9 +83,10 @@ def _supervise(stack: "Stack", signals: list[int], data_dir: Path) -> None:
             code = child.process.poll() or 0
             # 2 is a refused setting. Like a failure at the start, it would only happen again.
             if code == 2 or (code > 0 and not ready):
-                where = data_dir / "valkey.log" if child.name == "redis" else "its message above"
-                raise InputError(f"the {child.name} could not start; see {where}")
-            child.revive()
+                folder = data_dir.expanduser().resolve()
+                cause = why_it_stopped(folder) if child.name == "redis" else "see its message above"
+                raise InputError(f"the {child.name} could not start; {cause}")
+        stack.tend()
         if not ready and is_ready(stack.url):
             ready = True
             typer.echo(f"genrecon is ready at {stack.url} (Ctrl-C stops it)")

@@ -22,8 +22,8 @@ def soak(
     """Run real jobs on a private service while killing its parts, and check that each ends exactly once."""
     import shutil
 
-    from genrecon.cli.soaking import run
     from genrecon.schema.base import InputError
+    from genrecon.supervisor.soak import run
 
     if redis_server and not shutil.which(redis_server):
         raise InputError(f"--redis-server: there is no program {redis_server}")

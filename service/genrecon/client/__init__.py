@@ -13,6 +13,7 @@ from genrecon.client.errors import (
     Unavailable,
     WaitTimeout,
 )
+from genrecon.client.latents import decode
 from genrecon.client.sensor import Sensor
 from genrecon.schema.base import InputError
 from genrecon.schema.job import Job
@@ -35,4 +36,5 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "WaitTimeout",
+    "decode",
 ]

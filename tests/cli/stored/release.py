@@ -11,11 +11,11 @@ from pathlib import Path
 import httpx
 import numpy as np
 
-from genrecon.cli.listener import listen
 from genrecon.cli.local import is_ready
 from genrecon.cli.server_options import CENTURY
-from genrecon.cli.stack import Stack
 from genrecon.schema.arrays import write_npy
+from genrecon.supervisor.listener import listen
+from genrecon.supervisor.stack import Stack
 from tests.service_parts import WAIT, body, until
 
 ARCHIVE = Path(__file__).with_name("format-1.tar.gz")

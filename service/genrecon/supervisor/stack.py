@@ -9,10 +9,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
-from genrecon.cli.listener import url_of
-from genrecon.cli.processes import GENRECON, Child, environment
 from genrecon.jobs import embedded
+from genrecon.jobs.aof import AppendOnlyFiles
 from genrecon.schema.base import InputError
+from genrecon.supervisor.listener import url_of
+from genrecon.supervisor.processes import GENRECON, Child, environment
 
 
 class Stack(ExitStack):
@@ -23,6 +24,16 @@ class Stack(ExitStack):
         self.redis_url, self.url = redis_url, ""
         self.children: list[Child] = []
         self._output = output
+        self._files: AppendOnlyFiles | None = None
+        self._record_at = 0.0
+
+    def tend(self) -> None:
+        """Call it several times a second: it restarts what has died, and notes what Redis has written."""
+        for child in self.children:
+            child.revive()
+        if self._files is not None and time.monotonic() > self._record_at:
+            self._files.record()
+            self._record_at = time.monotonic() + 1
 
     def add(self, child: Child) -> Child:
         child.output = self._output
@@ -38,14 +49,22 @@ class Stack(ExitStack):
         except OSError as error:
             raise InputError(f"--data-dir: cannot write to {folder}: {error.strerror}") from None
         _acquire(lock, folder)
+        files = AppendOnlyFiles(folder)
+        files.check()
         path = embedded.socket_path(folder, Path(self.enter_context(tempfile.TemporaryDirectory())))
         self.redis_url = embedded.url_of(path)
         # The server inherits the lock, so the folder stays taken for as long as it writes there.
         command = embedded.command(folder, path, memory, binary)
+        self.callback(self._record_the_end)
         child = self.add(Child("redis", command, fds=[lock.fileno()], umask=0o077, patience=60))
         while child.process.poll() is None and not _listens(path):
             time.sleep(0.01)
+        self._files = files
         return child
+
+    def _record_the_end(self) -> None:
+        if self._files is not None and self.children[0].process.returncode == 0:
+            self._files.record(synced=True)
 
     def add_worker(self, arguments: Sequence[str], patience: float = 20) -> Child:
         env = environment(redis_url=self.redis_url)

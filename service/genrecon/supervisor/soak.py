@@ -16,11 +16,11 @@ from redis.exceptions import RedisError
 from rich.console import Console
 from rich.progress import Progress
 
-from genrecon.cli.listener import listen
-from genrecon.cli.processes import Child
-from genrecon.cli.stack import Stack
 from genrecon.jobs.leases import connect
 from genrecon.schema.result import Result
+from genrecon.supervisor.listener import listen
+from genrecon.supervisor.processes import Child
+from genrecon.supervisor.stack import Stack
 
 CLIENTS = 32
 FAULTS = ("failed", "lost", "stuck", "wrong result", "accepted twice", "finished twice")
@@ -145,8 +145,7 @@ def run(
                         tally.counts[f"kills of {victim.name}"] += 1
                     if any(child.process.poll() == 2 for child in stack.children):
                         raise SystemExit(2)  # It refused a setting, and has said so.
-                    for child in stack.children:
-                        child.revive()
+                    stack.tend()
                     bar.update(task, completed=len(ended))
                     time.sleep(0.02)
             finally:

@@ -37,8 +37,11 @@ class Child:
     umask: int = -1
     patience: float = 15
     """Seconds between SIGTERM and SIGKILL."""
+    longest_stop: float = 30
+    """Seconds that it may stay stopped by a signal before it is replaced."""
     process: subprocess.Popen[bytes] = field(init=False)
     _started: float = field(init=False, default=0)
+    _last_running: float = field(init=False, default=0)
     _pause: float = field(init=False, default=0)
     _restart_at: float | None = field(init=False, default=None)
 
@@ -59,9 +62,14 @@ class Child:
         return self
 
     def revive(self) -> None:
-        """Start it again if it has died; after a growing pause if it keeps failing at once."""
+        """Restart it if it has died or stays stopped; after a growing pause if it keeps failing at once."""
         code, now = self.process.poll(), time.monotonic()
         if code is None:
+            if not self._is_stopped():
+                self._last_running = now
+            elif now - max(self._started, self._last_running) > self.longest_stop:
+                log.warning("killing a part that has been stopped", extra={"child": self.name})
+                self.kill()
             return
         if self._restart_at is None:
             self._pause = min(10, 2 * self._pause + 0.25) if code > 0 and now - self._started < 20 else 0
@@ -69,6 +77,11 @@ class Child:
             log.warning("restarting", extra={"child": self.name, "exit_code": code})
         if now >= self._restart_at:
             self.start()
+
+    def _is_stopped(self) -> bool:
+        flags = os.WEXITED | os.WSTOPPED | os.WNOHANG | os.WNOWAIT
+        status = os.waitid(os.P_PID, self.process.pid, flags) if sys.platform == "linux" else None
+        return status is not None and status.si_code == os.CLD_STOPPED
 
     def kill(self) -> None:
         self.process.kill()

@@ -1,0 +1,1 @@
+"""Runs Redis, the API and workers as child processes, and keeps them running."""
