@@ -13,7 +13,8 @@ from typer.testing import CliRunner
 from genrecon.cli.demo_pictures import draw_digits
 from genrecon.cli.main import app
 from genrecon.client import Result
-from genrecon.files.arrays import read_measurements
+from genrecon.files.measurements import read_measurements
+from genrecon.files.source import Source
 
 LEVELS = np.rint(255 * draw_digits()[7, 0]).astype(np.uint8)
 X = LEVELS / 255
@@ -45,7 +46,8 @@ def saved(name):
 @pytest.mark.parametrize("suffix", [".npy", ".npz", ".mat", ".json", ".csv", ".txt"])
 def test_measure_gives_a_x(run, suffix):
     run(f"measure x.png x.png {GAUSSIAN} -m 98 --pixel-range -1 1 --out two{suffix}")
-    np.testing.assert_allclose(read_measurements(f"two{suffix}"), [A @ (2 * X.ravel() - 1)] * 2, atol=1e-5)
+    y = read_measurements(Source(Path(f"two{suffix}"))).array
+    np.testing.assert_allclose(y, [A @ (2 * X.ravel() - 1)] * 2, atol=1e-5)
 
 
 def test_measure_without_a_server_exports_patterns_and_truth(run):

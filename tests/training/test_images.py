@@ -113,3 +113,14 @@ def test_a_torchvision_data_set_that_is_already_downloaded(tmp_path):
     assert same(load_images("torchvision:kmnist", downloads=tmp_path), GREY)
     with pytest.raises(InputError, match="no data set 'Digits'"):
         load_images("torchvision:Digits", downloads=tmp_path)
+
+
+def test_a_deep_stack_of_pages_honours_the_declared_range(tmp_path, caplog):
+    first, *others = map(Image.fromarray, GREY[:, 0].astype(np.uint16) * 16)
+    first.save(tmp_path / "stack.tif", save_all=True, append_images=others)
+    for source in (tmp_path, tmp_path / "stack.tif"):
+        assert same(load_images(source, pixel_range=(0, 255 * 16)), GREY)
+    assert len(load_images(tmp_path, pixel_range=(0, 4095), limit=2)) == 2 and not caplog.text
+    assert same(load_images(tmp_path), GREY.astype(float) * 16 / 257) and "--pixel-range" in caplog.text
+    with pytest.raises(InputError, match=r"stack\.tif.*0 to 255"):
+        load_images(tmp_path, pixel_range=(0, 255))

@@ -2,6 +2,7 @@
 
 import gzip
 import inspect
+import logging
 import math
 import zlib
 from collections.abc import Iterator
@@ -16,7 +17,9 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from genrecon.files.arrays import read_array
-from genrecon.files.pictures import FORMATS, SUFFIXES, read_picture
+from genrecon.files.containers import READERS
+from genrecon.files.pictures import LUMA, SUFFIXES, read_pictures
+from genrecon.files.source import Source as File
 from genrecon.schema.base import InputError, Shape
 from genrecon.schema.places import DEFAULT_DOWNLOADS
 
@@ -53,11 +56,9 @@ def load_images(
         path = Path(source).expanduser()
         if not path.exists():
             raise InputError(f"{path} does not exist; give a folder, an array file or {TORCHVISION}NAME")
-        if path.is_dir():
-            if pictures := sorted(_pictures(path)):
-                return _from_pictures([pictures[i] for i in _spread(len(pictures), limit)], size, channels)
-            path = _training_file(path)
-        array = _read_array(path, variable)
+        if files := _picture_files(path):
+            return _from_pictures(files, size, channels, pixel_range, limit)
+        array = _read_array(_training_file(path) if path.is_dir() else path, variable)
     array = _channels_first(array)
     low, high = _range(array, pixel_range)
     shape = _shape([array.shape[1:]], size, channels)
@@ -83,10 +84,10 @@ def load_pictures(
         array = source.detach().cpu().numpy() if isinstance(source, Tensor) else source
     elif not (path := Path(source).expanduser()).exists():
         raise InputError(f"{path} does not exist; give a folder of pictures or an array file")
-    elif path.is_dir() and (files := sorted(_pictures(path))):
-        files = [files[index] for index in _spread(len(files), limit)]
-        shapes = [(channels or count, height, width) for count, height, width in map(_own_shape, files)]
-        return [(255 * torch.tensor(unit)).round().byte() for unit in map(read_picture, files, shapes)]
+    elif files := _picture_files(path):
+        return [(255 * page).round().byte() for page in _pages(files, None, channels, pixel_range, limit)][
+            :limit
+        ]
     else:
         array = _read_array(_training_file(path) if path.is_dir() else path, variable)
     array = _channels_first(array)
@@ -119,7 +120,7 @@ def _conform(unit: Tensor, shape: Shape) -> Tensor:
     """[N, c, h, w] in [0, 1] -> [N, *shape] in [-1, 1]."""
     channels, height, width = unit.shape[1:]
     if (channels, shape[0]) == (3, 1):
-        unit = torch.einsum("nchw,c->nhw", unit, torch.tensor([0.299, 0.587, 0.114]))[:, None]
+        unit = torch.einsum("nchw,c->nhw", unit, torch.tensor(LUMA))[:, None]
     elif channels not in (1, shape[0]):
         raise InputError(f"the images have {channels} channels, which cannot be made {shape[0]}")
     if (height, width) != shape[1:]:
@@ -138,22 +139,44 @@ def _pictures(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _from_pictures(files: list[Path], size: tuple[int, int] | None, channels: int | None) -> Tensor:
-    shape = _shape([] if size and channels else [_own_shape(file) for file in files], size, channels)
-    images = torch.empty(len(files), *shape, dtype=torch.float16)
-    for index, file in enumerate(files):
-        images[index] = torch.from_numpy(2 * read_picture(file, shape) - 1)
-    return images
+def _picture_files(path: Path) -> list[Path]:
+    """Those of a folder in the order of their paths, or the one that `path` is."""
+    return sorted(_pictures(path)) if path.is_dir() else [path] * (path.suffix.lower() in SUFFIXES)
 
 
-def _own_shape(file: Path) -> Shape:
-    try:
-        with Image.open(file, formats=FORMATS) as picture:
-            # EXIF orientations 5 to 8 are quarter turns.
-            height, width = picture.size if picture.getexif().get(0x0112, 1) > 4 else picture.size[::-1]
-            return (1 if Image.getmodebase(picture.mode) == "L" else 3, height, width)
-    except (OSError, ValueError, SyntaxError, TypeError, Image.DecompressionBombError) as error:
-        raise InputError(f"{file} is not a readable picture; mend or remove it ({error})") from error
+def _pages(
+    files: list[Path],
+    size: tuple[int, int] | None,
+    channels: int | None,
+    pixel_range: tuple[float, float] | None,
+    limit: int | None,
+) -> Iterator[Tensor]:
+    """Every page of the files as [C, H, W] in [0, 1], at its own size and colour where none is given."""
+    notes = []
+    for index in _spread(len(files), limit):
+        with (file := File(files[index])).naming():
+            pictures = read_pictures(file)
+            pages = pictures.unit((channels or pictures.shape[0], *(size or pictures.shape[1:])), pixel_range)
+        notes.append((pages.max(), pictures.dimness("--pixel-range")))
+        yield from torch.tensor(
+            pages[_spread(len(pages), limit and -(-limit // len(files)))], dtype=torch.float32
+        )
+    if pixel_range is None and (note := max(notes, key=lambda pair: pair[0])[1]):
+        logging.getLogger(__name__).warning("note: in these pictures %s", note)
+
+
+def _from_pictures(
+    files: list[Path],
+    size: tuple[int, int] | None,
+    channels: int | None,
+    pixel_range: tuple[float, float] | None,
+    limit: int | None,
+) -> Tensor:
+    if size is None:
+        sample = [read_pictures(File(files[index])).shape for index in _spread(len(files), limit)]
+        size = _shape(sample, None, None)[1:]
+    pages = [(2 * page - 1).half() for page in _pages(files, size, channels, pixel_range, limit)]
+    return torch.stack(torch.broadcast_tensors(*(pages[index] for index in _spread(len(pages), limit))))
 
 
 def _training_file(folder: Path) -> Path:
@@ -167,10 +190,10 @@ def _training_file(folder: Path) -> Path:
 
 
 def _read_array(path: Path, variable: str | None) -> NDArray[Any]:
-    if path.suffix.lower() in (".npy", ".npz", ".mat"):
-        return read_array(path, variable, usual=("images", "x_train"))
+    if path.suffix.lower() in (".npy", *READERS):
+        return read_array(File(path, variable), usual=("images", "x_train")).array
     if "ubyte" not in path.name and ".idx" not in path.name:
-        raise InputError(f"{path} is not a set of images; give a folder, or a .npy, .npz, .mat or IDX file")
+        raise InputError(f"{path} is not a set of images; give a folder, or a TIFF, array or IDX file")
     try:
         return _read_idx(path)
     except InputError:

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, HTTPException, Request
@@ -14,8 +14,9 @@ from pydantic import ConfigDict, Field
 from genrecon.api.bodies import json_body, read_json
 from genrecon.api.context import Backend, Owner
 from genrecon.api.problems import Trouble
-from genrecon.files.arrays import Orientation, parse_measurements
+from genrecon.files.measurements import parse_measurements
 from genrecon.files.pictures import read_picture
+from genrecon.files.source import Orientation
 from genrecon.operators import build
 from genrecon.operators.noise import add_noise
 from genrecon.schema.base import Contract, InputError, ModelName, NonNegative
@@ -130,14 +131,10 @@ async def simulate(http: Request, backend: Backend, owner: Owner) -> Simulated:
 async def read_measurements(http: Request, owner: Owner) -> ReadMeasurements:
     """Read a file of measurements as the command line does. Nothing is stored."""
     file = await read_json(http, MeasurementFile)
-    suffix = PurePath(file.name).suffix.lower()
-    if suffix in (".npz", ".mat"):
-        # Both are compressed, so their size says nothing of the memory that they take.
-        raise InputError(f"name: open {suffix} files with `genrecon reconstruct`, or save y as .npy or CSV")
     if len(file.content) > MOST_FILE_BYTES:
         raise InputError(f"content: this route takes {MOST_FILE_BYTES} bytes; use `genrecon reconstruct`")
     y = await _in_turn(
-        lambda: parse_measurements(file.content, suffix, file.variable, images_in=file.images_in)
+        lambda: parse_measurements(file.content, file.name, file.variable, images_in=file.images_in)
     )
     return ReadMeasurements(measurements=y.tolist())
 

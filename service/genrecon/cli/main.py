@@ -1,6 +1,6 @@
 """The `genrecon` command. Each subcommand lives in its own file and imports what is heavy when it runs."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -19,6 +19,9 @@ from genrecon.cli import (
     train,
     worker,
 )
+from genrecon.cli.remote import fail
+from genrecon.cli.request_options import RequestCommand, with_options
+from genrecon.schema.version import VERSION
 
 
 class _Commands(TyperGroup):
@@ -31,21 +34,37 @@ class _Commands(TyperGroup):
 
             if not isinstance(error, InputError):
                 raise
-            typer.echo(f"error: {error}", err=True)
+            makes_request = ctx.invoked_subcommand in ("measure", "reconstruct")
+            typer.echo(f"error: {with_options(str(error)) if makes_request else error}", err=True)
             raise typer.Exit(2) from error
+        except ModuleNotFoundError as error:
+            fail(
+                f"this needs {error.name}, which is not installed. With the client alone, name a server "
+                "with --url or GENRECON_URL; to work on this machine, install all of genrecon"
+            )
 
 
 app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"genrecon {VERSION}")
+        raise typer.Exit
+
+
 @app.callback()
-def main() -> None:
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     """Recover images from a few linear measurements y = A x."""
 
 
 app.command()(demo.demo)
-app.command()(measure.measure)
-app.command()(reconstruct.reconstruct)
+app.command(cls=RequestCommand)(measure.measure)
+app.command(cls=RequestCommand)(reconstruct.reconstruct)
 app.add_typer(jobs.app, name="jobs")
 app.command()(serve.serve)
 app.command()(api.api)

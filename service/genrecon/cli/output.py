@@ -6,15 +6,19 @@ import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
 import typer
 
 from genrecon.cli.remote import fail
+from genrecon.cli.request_options import with_options
 from genrecon.files.pictures import write_png
-from genrecon.schema.arrays import write_npy
+from genrecon.files.writing import write_mat, write_tiff
+from genrecon.schema.arrays import Array, write_npy
 from genrecon.schema.base import InputError
 from genrecon.schema.result import Result
 
-RESULT_SUFFIXES = (".png", ".npy", ".npz")
+IMAGE_SUFFIXES = (".png", ".tif", ".tiff", ".npy")
+RESULT_SUFFIXES = (*IMAGE_SUFFIXES, ".npz", ".mat")
 _LISTED = 10
 
 
@@ -61,16 +65,31 @@ def check_results(paths: Sequence[Path], others: Sequence[Path | None] = ()) -> 
         check(path, RESULT_SUFFIXES, others)
 
 
+def write_images(path: Path, images: Array, span: tuple[float, float]) -> None:
+    """[N, C, H, W] in the format that the name ends in. A picture holds a complex image's magnitude."""
+    suffix, real = path.suffix.lower(), np.abs(images) if np.iscomplexobj(images) else images
+    if suffix == ".png":
+        if span != (0, 1):
+            typer.echo(f"In {path}, black is {span[0]:.4g} and white is {span[1]:.4g}")
+        write(path, write_png(real, span))
+    else:
+        write(path, write_npy(images) if suffix == ".npy" else write_tiff(real))
+
+
 def write_result(paths: Sequence[Path], result: Result) -> None:
     report(result)
     for path in paths:
         match path.suffix.lower():
-            case ".png":
-                write(path, write_png(result.images, result.summary.resolved.request.pixel_range))
-            case ".npy":
-                write(path, write_npy(result.images))
-            case _:
+            case ".npz":
                 write(path, result.to_npz())
+            case ".mat":
+                write(path, write_mat(result.arrays() | {"summary": result.summary.model_dump_json()}))
+            case _:
+                write_images(path, result.images, result.span)
+    if result.phase is not None and all(path.suffix.lower() in IMAGE_SUFFIXES for path in paths):
+        typer.echo(
+            "note: that is the magnitude of a complex image; a .npz or .mat also holds its phase", err=True
+        )
 
 
 def psnr(mse: float, pixel_range: tuple[float, float] = (0.0, 1.0)) -> float:
@@ -78,11 +97,16 @@ def psnr(mse: float, pixel_range: tuple[float, float] = (0.0, 1.0)) -> float:
 
 
 def report(result: Result) -> None:
-    summary, request = result.summary, result.summary.resolved.request
-    typer.echo(f"{request.model}, {request.sampler.name}, seed {request.seed}, on {summary.resolved.device}")
+    summary, resolved, span = result.summary, result.summary.resolved, result.span
+    request = resolved.request
+    typer.echo(f"{request.model}, {request.sampler.name}, seed {request.seed}, on {resolved.device}")
     for index, found in enumerate(summary.diagnostics[:_LISTED]):
-        quality = f"estimated PSNR {psnr(found.estimated_mse, request.pixel_range):.1f} dB"
-        typer.echo(f"image {index}: {quality if found.fits else 'the model does not explain y'}")
+        quality = f"estimated PSNR {psnr(found.estimated_mse, span):.1f} dB"
+        parts = [quality if found.fits else "the model does not explain y"]
+        for name, neutral in [("noise_std", 0), ("poisson_factor", 0), ("gain", 1), ("offset", 0)]:
+            used = getattr(resolved, name)[index : index + 1]
+            parts += [f"{name.replace('_', ' ')} {value:.3g}" for value in used if value != neutral]
+        typer.echo(f"image {index}: {', '.join(parts)}")
     if len(summary.diagnostics) > _LISTED:
         typer.echo(f"and {len(summary.diagnostics) - _LISTED} more images; a .npz holds all diagnostics")
     warn(result)
@@ -90,4 +114,4 @@ def report(result: Result) -> None:
 
 def warn(result: Result) -> None:
     for notice in result.summary.warnings:
-        typer.echo(f"warning ({notice.code}): {notice.message}", err=True)
+        typer.echo(f"warning ({notice.code}): {with_options(notice.message)}", err=True)

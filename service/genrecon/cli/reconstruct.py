@@ -1,8 +1,9 @@
 """`genrecon reconstruct`: one job, in this process or on a server."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -11,42 +12,58 @@ from genrecon.cli import request_options as request
 from genrecon.cli.remote import connect, fail
 
 if TYPE_CHECKING:
-    from genrecon.schema.arrays import Array
+    from genrecon.schema.arrays import Upload
     from genrecon.schema.base import Shape
     from genrecon.schema.request import Request
     from genrecon.schema.result import Result
 
-    Prepare = Callable[[Shape], tuple[Request, Array | None]]
+    Prepare = Callable[[Shape | None], tuple[Request, list[Upload]]]
 
-_SAMPLING = "Sampling"
+
+def _solving(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Solving")
 
 
 def reconstruct(
-    measurements: Annotated[Path, typer.Argument(help="y: .npy, .npz, .mat, .json, CSV or text.")],
+    context: typer.Context,
+    measurements: Annotated[
+        str, typer.Argument(metavar="FILE[:NAME]", help="y: an array file, a table or a picture.")
+    ],
     out: request.Out,
     model: request.Model = None,
+    shape: request.ImageShape = None,
     sensing: request.Kind = None,
     matrix_seed: request.MatrixSeed = None,
     matrix: request.MatrixFile = None,
     matrix_variable: request.MatrixVariable = None,
+    block: request.Block = None,
     indices: request.Indices = None,
+    mask: request.Mask = None,
+    kernel: request.Kernel = None,
+    coils: request.Coils = None,
+    angles: request.Angles = None,
     factor: request.Factor = None,
+    order: request.Order = None,
     layout: request.Flattening = None,
-    variable: Annotated[str | None, typer.Option(help="y's name, among several arrays or columns.")] = None,
+    variable: Annotated[
+        str | None, typer.Option(help="y's name among several arrays; a column's heading or number from 1.")
+    ] = None,
     images_in: Annotated[
         request.Orientation | None, typer.Option(help="How a table holds several y.")
     ] = None,
-    noise_std: Annotated[
-        float | None, typer.Option(help="In y's units: 0 if exact; estimated if left out.")
-    ] = None,
+    decimal: request.DecimalMark = None,
+    noise: request.Noise = None,
+    noise_std: request.NoiseStd = None,
+    poisson_factor: request.PoissonFactor = None,
+    gain: request.Gain = None,
+    offset: request.Offset = None,
     pixel_range: request.PixelRange = None,
-    sampler: Annotated[
-        str | None, typer.Option(help="cs-sgld if left out.", rich_help_panel=_SAMPLING)
-    ] = None,
-    steps: Annotated[int | None, typer.Option(help="Of each chain.", rich_help_panel=_SAMPLING)] = None,
-    chains: Annotated[int | None, typer.Option(help="For each image.", rich_help_panel=_SAMPLING)] = None,
-    refine: Annotated[str | None, typer.Option(help="auto or none.", rich_help_panel=_SAMPLING)] = None,
-    seed: Annotated[int | None, typer.Option(help="Of the chains.", rich_help_panel=_SAMPLING)] = None,
+    effort: Annotated[Literal["fast", "normal", "best"] | None, _solving("Time against quality.")] = None,
+    sampler: Annotated[str | None, _solving("cs-sgld under a generator, else annealed-langevin.")] = None,
+    steps: Annotated[int | None, _solving("Of each chain.")] = None,
+    chains: Annotated[int | None, _solving("For each image.")] = None,
+    refine: Annotated[str | None, _solving("auto, none, or a method's name.")] = None,
+    seed: Annotated[int | None, _solving("Of the chains.")] = None,
     settings: request.Settings = None,
     like: Annotated[
         Path | None, typer.Option(help="Start from a request's .json or a result's .npz.")
@@ -56,29 +73,27 @@ def reconstruct(
     device: common.Device = "auto",
     models_dir: common.ModelsDir = common.DEFAULT_MODELS_DIR,
 ) -> None:
-    """Recover images from a file of measurements: in this process, or on the server that --url names."""
-    from genrecon.cli import output, recipe
-    from genrecon.files.arrays import read_measurements
+    """Recover images from a file of measurements: in this process, or on the server that --url names.
 
-    output.check_results(out, [measurements, matrix, indices, like])
-    options = {
-        "model": model,
-        **recipe.operator_fields(sensing, matrix_seed, indices, factor, layout),
-        "noise_std": noise_std,
-        "pixel_range": pixel_range,
-        "sampler.name": sampler,
-        "sampler.steps": steps,
-        "sampler.chains": chains,
-        "refine": refine,
-        "seed": seed,
-    }
-    saved = recipe.saved_fields(like) if like else recipe.fields_beside(measurements)
-    fields = recipe.merge(saved, options, settings)
+    Noise that is not declared is estimated.
+    """
+    from genrecon.cli import output, request_fields
+    from genrecon.cli.assemble import assemble
+    from genrecon.cli.operator_files import OperatorFiles, source_of
+    from genrecon.files.measurements import read_measurements
 
-    def prepare(shape: "Shape") -> tuple["Request", "Array | None"]:
-        plan, entries = recipe.complete(fields, shape, matrix, matrix_variable)
-        m = plan.sensing.implied_m(shape) if entries is None else len(entries)
-        return plan.on(read_measurements(measurements, variable, m=m, images_in=images_in)), entries
+    source = source_of(measurements, context.params)
+    source = source if variable is None else replace(source, variable=variable)
+    saved = request_fields.saved_fields(like) if like else request_fields.fields_beside(source.path)
+    # The options that set a field of the request are read from the context, by the table `FIELDS`.
+    fields = request_fields.merge(saved, context.params)
+    files = OperatorFiles.named_by(fields, context.params)
+    output.check_results(out, [source.path, like, *files.paths])
+    y = read_measurements(source)
+    operator = files.read(y)
+
+    def prepare(generated: "Shape | None") -> tuple["Request", list["Upload"]]:
+        return assemble(y, operator, generated, images_in)
 
     if url:
         result = _on_server(url, api_key, fields["model"], prepare)
@@ -89,10 +104,10 @@ def reconstruct(
 
 def _on_server(url: str, api_key: str | None, model: str, prepare: "Prepare") -> "Result":
     with connect(url, api_key) as client:
-        job, matrix = prepare(client.model(model).shape)
-        if matrix is not None:
-            client.upload(matrix)
-        submission = client.submit(**dict(job))
+        job, uploads = prepare(client.model(model).shape)
+        for array in uploads:
+            client.upload(array)
+        submission = client.submit(**{name: getattr(job, name) for name in job.model_fields_set})
         # With the id, `genrecon jobs result` gets the result even if this command does not.
         typer.echo(f"job {submission.id}", err=True)
         try:
@@ -103,19 +118,19 @@ def _on_server(url: str, api_key: str | None, model: str, prepare: "Prepare") ->
 
 
 def _here(models_dir: Path, device: str, model: str, prepare: "Prepare") -> "Result":
+    from genrecon.cli.operator_files import require_all
     from genrecon.client.progress import progress_bar
     from genrecon.engine import Engine, FatalDeviceError, JobError
     from genrecon.priors.registry import Registry
 
     registry = Registry([models_dir])
-    job, matrix = prepare(registry.load(model).manifest.shape)
+    job, uploads = prepare(registry.manifest(model).shape)
+    require_all(job.sensing, uploads)
     engine = Engine(registry, device)
     try:
         with progress_bar() as show:
             result = engine.reconstruct(
-                job,
-                *([] if matrix is None else [matrix]),
-                on_progress=lambda now: show("running", now.fraction, now.loss),
+                job, *uploads, on_progress=lambda now: show("running", now.fraction, now.loss)
             )
             show("succeeded", 1, None)
         return result

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from genrecon.operators import array_id, build
 from genrecon.operators.noise import add_noise
 from genrecon.schema.arrays import Array, Upload
-from genrecon.schema.base import Contract, InputError, Shape
+from genrecon.schema.base import LARGEST, Contract, InputError, Shape
 from genrecon.schema.faults import validated
 from genrecon.schema.sensing import Layout, Sensing, Spec
 
@@ -53,9 +53,24 @@ class Sensor:
         self.m = len(self._operator.measure(np.zeros(shape)))
         self._fingerprint = self._operator.fingerprint()
 
-    def measure(self, images: ArrayLike, noise_std: float = 0.0, seed: int | None = None) -> Array:
-        """y = A x plus Gaussian noise, of one image [C, H, W] (or [H, W] if grey) or of a stack."""
-        return add_noise(self._operator.measure(np.asarray(images)), noise_std, seed)
+    def measure(
+        self,
+        images: ArrayLike,
+        noise_std: float = 0.0,
+        seed: int | None = None,
+        *,
+        gain: float = 1.0,
+        offset: float = 0.0,
+        poisson_factor: float | None = None,
+    ) -> Array:
+        """y = gain · A x + offset + noise, of one image [C, H, W] (or [H, W] if grey) or of a stack.
+
+        With `poisson_factor`, gain · A x is counted in photons of that size before the offset is added.
+        """
+        signal = gain * self._operator.measure(np.asarray(images))
+        if poisson_factor is not None:
+            signal = _photon_counts(signal, poisson_factor, seed)
+        return add_noise(signal + offset, noise_std, seed)
 
     def patterns(self) -> Array:
         """[m, C, H, W]: the picture to show for each measurement."""
@@ -67,3 +82,14 @@ class Sensor:
 
     def fingerprint(self) -> str:
         return self._fingerprint
+
+
+def _photon_counts(signal: Array, photon: float, seed: int | None) -> Array:
+    # Fast transforms leave rounding errors just below 0.
+    if np.iscomplexobj(signal) or signal.min() < -1e-9 * signal.max():
+        raise InputError("poisson_factor: photon counts need an operator whose readings are never negative")
+    if not (photon > 0 and signal.max() / photon <= LARGEST):
+        raise InputError(f"poisson_factor: give the size of one photon in y's units, not {photon}")
+    # The Gaussian noise of the same seed comes from the first child of this stream.
+    stream = np.random.default_rng(seed).spawn(2)[1]
+    return np.asarray(photon * stream.poisson(signal.clip(min=0) / photon), dtype=float)

@@ -1,0 +1,206 @@
+"""The files that a command names where a request takes an array, and the request that they complete."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import typer
+
+from genrecon.cli.request_fields import Fields
+from genrecon.cli.request_options import FIELDS
+from genrecon.files import containers, operators
+from genrecon.files.arrays import Stored, matching, read_array
+from genrecon.files.images import own_shape
+from genrecon.files.source import COMMAND_LINE, Source, counted
+from genrecon.operators import array_id
+from genrecon.operators.base import positions
+from genrecon.schema.arrays import Upload
+from genrecon.schema.base import InputError, Shape
+from genrecon.schema.faults import validated
+from genrecon.schema.request import Recipe, sensing_under
+from genrecon.schema.sensing import Blockwise, Gaussian, Spec
+
+# The kind of operator that a field implies, in order of precedence.
+_KINDS = {
+    "id": "matrix",
+    "kernel": "convolution",
+    "angles": "radon",
+    "coils": "fourier",
+    "factor": "downsample",
+    "order": "hadamard",
+    "mask": "mask",
+}
+# The arrays that each kind takes. If no option names the first, it may lie in the file of measurements.
+_ARRAYS = {
+    "matrix": ("id",),
+    "convolution": ("kernel",),
+    "radon": ("angles",),
+    "fourier": ("mask", "coils"),
+    "mask": ("mask", "indices"),
+    "hadamard": (None, "indices"),
+}
+_OPTIONS = {field.removeprefix("sensing."): f"--{name}" for name, field in FIELDS.items()}
+
+
+def source_of(text: str | Path, options: Mapping[str, Any], option: str | None = None) -> Source:
+    """FILE, or FILE:NAME for one array or column of it. A file whose own name has a colon wins."""
+    found = re.fullmatch(r"(.+?\.\w+):(.+)", str(text))
+    path, name = (Path(found[1]), found[2]) if found and not Path(text).exists() else (Path(text), None)
+    naming = "--variable " if option is None else f"{option} {path}:".lstrip()
+    hints = COMMAND_LINE | {"variable": naming}
+    return Source(path, name, options.get("decimal"), options=hints)
+
+
+@dataclass(frozen=True)
+class OperatorFiles:
+    """`fields` are the request's; `sources` are the files that stand for some of its sensing fields."""
+
+    fields: Fields
+    sources: dict[str, Source]
+
+    @classmethod
+    def named_by(cls, fields: Fields, options: Mapping[str, Any]) -> "OperatorFiles":
+        sensing, sources = fields["sensing"], {}
+        if (count := str(sensing.get("angles"))).isdecimal() and 0 < int(count) <= 2**16:
+            sensing["angles"] = np.linspace(0, 180, int(count), endpoint=False).tolist()
+        for field in operators.USUAL_NAMES:
+            value = sensing.get(field)
+            if isinstance(value, str) and not re.fullmatch("auto|[0-9a-f]{64}", value):
+                sources[field] = source_of(value, options, _OPTIONS[field])
+        if "id" in sources and options["matrix_variable"] is not None:
+            sources["id"] = replace(sources["id"], variable=options["matrix_variable"])
+        return cls(fields, sources)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [source.path for source in self.sources.values()]
+
+    def read(self, y: Stored | None = None) -> "Operator":
+        """Settles the kind of operator and loads its arrays."""
+        sensing, sources = self.fields["sensing"], dict(self.sources)
+        if "id" in sources and (sensing.get("kind", "matrix") != "matrix" or "seed" in sensing):
+            raise InputError("--matrix is the whole operator; leave out --sensing and --matrix-seed")
+        implied = next((kind for field, kind in _KINDS.items() if field in sensing), None)
+        if (
+            y is not None
+            and y.values.dtype.kind == "c"
+            and implied in (None, "mask")
+            and "seed" not in sensing
+        ):
+            implied = "fourier"
+        kind = str(sensing.setdefault("kind", implied or "gaussian"))
+        if kind in ("gaussian", "bernoulli") and "seed" not in sensing:
+            raise InputError("say what A is: --matrix-seed S, --matrix FILE or --sensing KIND")
+        needed, *others = _ARRAYS.get(kind, (None,))
+        for field in sources.keys() - {needed, *others}:
+            raise InputError(f"{_OPTIONS[field]} does not go with --sensing {kind}")
+        if needed and not {needed, "indices", "seed"} & sensing.keys():
+            if y is not None and _holds(y.source, needed):
+                sources[needed] = source_of(y.source.path, {}, _OPTIONS[needed])
+            elif not (kind == "fourier" and y is not None):
+                raise InputError(f"{_OPTIONS[needed]}: the {kind} operator needs this file")
+        arrays = {
+            field: read_array(source, operators.USUAL_NAMES[field]) for field, source in sources.items()
+        }
+        if "angles" in arrays:
+            angles = operators.as_angles(arrays.pop("angles"))
+            typer.echo(angles.described(counted(len(angles.array), "angle")))
+            sensing["angles"] = angles.array.tolist()
+        return Operator(self.fields, arrays)
+
+
+def _holds(source: Source, field: str) -> bool:
+    if source.suffix not in containers.READERS:
+        return False
+    return bool(matching(list(containers.READERS[source.suffix](source)), operators.USUAL_NAMES[field]))
+
+
+@dataclass(frozen=True)
+class Operator:
+    """A request's fields, and the arrays of its operator as their files hold them."""
+
+    fields: Fields
+    arrays: dict[str, Stored]
+
+    @property
+    def sensing(self) -> Fields:
+        return dict(self.fields["sensing"])
+
+    def described(self) -> Recipe:
+        """The fields that do not come from files, checked. The operator's own kind is left out."""
+        blockwise = {name: self.sensing.get(name) for name in ("block", "joint_channels")}
+        layout = self.sensing.get("layout", "chw")
+        return validated(
+            Recipe, self.fields | {"sensing": {"kind": "gaussian", "seed": 0, "layout": layout, **blockwise}}
+        )
+
+    def shape(self, counts: Sequence[int] = ()) -> Shape | None:
+        """Of x, where a mask or a stack of patterns shows it. One of `counts` may be the stack's length."""
+        for field, stored in self.arrays.items():
+            if field in ("mask", "indices"):
+                return own_shape(stored)
+            if field == "id" and operators.is_stack(stored) and "block" not in self.sensing:
+                first, last = (stored.sides[end] in counts for end in (0, -1))
+                stack = stored.array.squeeze()
+                return own_shape(
+                    stored.changed(stack if first == last else stack[0] if first else stack[..., 0])
+                )
+        return None
+
+    def complete(self, shape: Shape, generated: Shape | None) -> tuple[Recipe, list[Upload]]:
+        """The request for images of `shape`, and its arrays. `generated` is the model's own shape."""
+        sensing, uploads, blockwise = self.sensing, {}, self.described().sensing
+        assert isinstance(blockwise, Gaussian)
+        for field, stored in self.arrays.items():
+            sensing.pop(field, None)
+            what = None
+            if field == "id":
+                stored = self._matrix(stored, blockwise, shape, sensing)
+                what = "a {} × {} matrix".format(*stored.values.shape)
+            elif field == "kernel":
+                stored = operators.as_kernel(stored, shape[0])
+            elif field == "coils":
+                stored = operators.as_coils(stored, shape)
+            elif sensing["kind"] == "fourier":
+                stored = operators.as_mask(stored, (1, *shape[1:]))
+                stored = stored.changed(stored.array[0])
+            elif sensing["kind"] == "mask" and (field == "mask" or operators.is_mask(stored)):
+                stored = operators.as_mask(stored, shape, blockwise.layout)
+                flat = stored.array.ravel()[positions(shape, blockwise.layout)]
+                field, sensing["indices"] = "indices", np.flatnonzero(flat).tolist()
+            elif field == "indices":
+                stored = operators.as_indices(stored)
+                sensing[field], what = stored.array.tolist(), counted(len(stored.array), "position")
+            if field != "indices":
+                with stored.source.naming():
+                    uploads[field], sensing[field] = stored.values, array_id(stored.values)
+            typer.echo(stored.described(what))
+        sized = {} if shape == generated else {"shape": shape}
+        plan = validated(Recipe, self.fields | sized | {"sensing": sensing})
+        plan = plan.model_copy(update={"sensing": sensing_under(plan.sensing, generated)})
+        return plan, [uploads[field] for field in plan.sensing.uploads() if field in uploads]
+
+    @staticmethod
+    def _matrix(stored: Stored, spec: Blockwise, shape: Shape, sensing: Fields) -> Stored:
+        blocks = [
+            spec.model_copy(update={"joint_channels": joint}).block_shape(shape) for joint in (False, True)
+        ]
+        matrix = operators.as_matrix(stored, blocks)
+        if operators.is_stack(stored):
+            unused = sensing.pop("layout", "chw") != "chw"
+            return matrix.changed(
+                matrix.values, "a stack fixes the pixels' places, so --layout is unused" * unused
+            )
+        if stored.source.suffix == ".mat" and "layout" not in sensing:
+            typer.echo("note: x is taken row by row; for MATLAB's x(:) add --layout column-major", err=True)
+        return matrix
+
+
+def require_all(spec: Spec, uploads: list[Upload]) -> None:
+    """A saved request names its arrays by id, which only a server can look up."""
+    if len(uploads) < len(spec.uploads()):
+        options = " and ".join(_OPTIONS[field] for field in spec.uploads())
+        raise InputError(f"the request names its arrays by their ids; give their files again with {options}")
