@@ -59,10 +59,15 @@ def test_measure_without_a_server_exports_patterns_and_truth(run):
 
 
 def test_in_process_and_on_a_server_agree(run):
-    run(f"reconstruct y.npy {GAUSSIAN} {ENOUGH} --out here.npy --out here.png --out here.npz", url=None)
+    outputs = " ".join(f"--out here.{suffix}" for suffix in ("npy", "png", "npz", "tif", "mat"))
+    run(f"reconstruct y.npy {GAUSSIAN} {ENOUGH} {outputs}", url=None)
     images = np.load("here.npy")
     assert ((images - X) ** 2).mean() < 0.01
     np.testing.assert_array_equal(saved("here.npz").images, images)
+    np.testing.assert_array_equal(Image.open("here.tif"), images[0, 0])
+    matlab = scipy.io.loadmat("here.mat")
+    np.testing.assert_array_equal([matlab["images"], matlab["std"]], [images, saved("here.npz").std])
+    assert json.loads(matlab["summary"].item())["resolved"]["request"]["seed"] == 1
     np.testing.assert_allclose(np.asarray(Image.open("here.png")) / 255, images[0, 0], atol=0.002)
     run("reconstruct y.npy --like here.npz --steps 10 --out here.npy", url=None)
     run("reconstruct y.npy --like here.npz --steps 10 --out there.npy")

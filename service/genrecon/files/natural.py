@@ -99,7 +99,7 @@ def _even_views(found: list[Arrangement]) -> Arrangement:
         raise InputError(
             "it is not clear which axis holds the angles; save each image's y flat, view after view"
         )
-    return found[best]
+    return found[int(best)]
 
 
 def _kspace(spec: sensing.Fourier, shape: Shape, uploads: Sequence[Upload]) -> Expected:

@@ -24,6 +24,7 @@ _AXIS = re.compile(
     r"(\s*[(\[/_].{0,3}s.{0,6})?",
     re.I,
 )
+_TOTAL = re.compile(r"(total|sum|summe|mean|average|median|std|min|max)\b", re.I)
 _TYPOGRAPHY = str.maketrans({"−": "-", "\xa0": " ", "\u202f": " ", "’": "'", "\x1a": None})
 
 
@@ -55,6 +56,8 @@ def read_table(data: bytes, column: str | None = None, decimal: Decimal | None =
     rows = [_split(line, delimiter, number) for number, line in filled.items()]
     start = _first_data_row(rows)
     heading, rows = rows[start - 1] if start else _Row(0, []), rows[start:]
+    if total := next((row for row in rows if _TOTAL.match(row.cells[0])), None):
+        raise InputError(f"line {total.line}: {total.cells[0][:40]!r} is not a measurement; delete the line")
     width = max(len(row.cells) for row in rows)
     aligned = len(heading.cells) == width or (len(heading.cells) > width and delimiter != " ")
     names = heading.cells if aligned else []
@@ -69,10 +72,11 @@ def read_table(data: bytes, column: str | None = None, decimal: Decimal | None =
     first = heading.line if start and width == 1 else rows[0].line
     gaps = sorted(number for number in blank if first < number < rows[-1].line)
     spacing = set(np.diff([row.line for row in rows]))
-    regular = len(rows) > 2 and len(spacing) == 1 and min(spacing) > 1
+    # Double spacing hides no value, and a row with a time or a number would not be blank.
+    harmless = (len(rows) > 2 and len(spacing) == 1 and min(spacing) > 1) or (column is None and left)
     # A title, unlike a heading of one word and a unit, may stand above a further heading.
     doubt = _doubt(rows, kept, headed=bool(names) and not any(re.search(r" [^(\[]", name) for name in names))
-    return Table(values, remarks, doubt, gaps[0] if gaps and not regular else None)
+    return Table(values, remarks, doubt, gaps[0] if gaps and not harmless else None)
 
 
 def _delimiter(lines: list[str], decimal: Decimal | None) -> str:
@@ -86,7 +90,8 @@ def _delimiter(lines: list[str], decimal: Decimal | None) -> str:
         return " " if spaced and not any(map(_STAMP.match, body)) else mark
     if decimal or any(re.search(r"^-0,|[, ]0\d|e", line, re.I) for line in body):
         return ";"
-    if _counts([line.partition(mark)[0] for line in body if not line.startswith(",")], 3):
+    two_headings = mark == "," and re.fullmatch(r"[^\d,]+,[^\d\s,][^,]*", lines[-len(body) - 1 :][0])
+    if two_headings or _counts([line.partition(mark)[0] for line in body if not line.startswith(",")], 3):
         return mark
     example = next(line for line in body if mark in line)
     raise Unclear(
@@ -118,6 +123,10 @@ def _counts(cells: Sequence[str], least: int) -> bool:
     return len(cells) >= least and any(runs)
 
 
+def _is_word(cell: str) -> bool:
+    return cell.replace(" ", "").isalpha() and not VALUE.match(cell)
+
+
 def _whole(cells: Sequence[str]) -> list[bool]:
     return [cell.lstrip("+-").replace(" ", "").isdigit() for cell in cells]
 
@@ -132,8 +141,8 @@ def _first_data_row(rows: list[_Row]) -> int:
     # A row of the same width with a number in it may be data, so it is never passed over.
     while start and len(above := rows[start - 1].cells) == width and any(map(may_be_one_number, above)):
         start -= 1
-    if start and width == 1 and re.search(r"\s-?\d+[.,]\d+$", above := rows[start - 1].cells[0]):
-        raise InputError(f"{above[:40]!r} may be a heading or a value; delete the line or its words")
+    if start and width == 1 and re.search(r"\s-?\d+[.,]\d+$", text := rows[start - 1].cells[0]):
+        raise InputError(f"{text[:40]!r} may be a heading or a value; delete the line or its words")
     if start + 1 == len(rows):
         return start
     first, second = rows[start].cells, rows[start + 1].cells
@@ -154,7 +163,9 @@ def _data_columns(rows: list[_Row], names: list[str]) -> list[int]:
             )
     if unfilled := [name for name in names[width:] if not re.match("comment|note|remark", name, re.I)]:
         raise InputError(f"line {rows[0].line} has no value under {unfilled[-1][:40]!r}; fill or delete it")
-    kept = [k for k in range(width) if not (names and _AXIS.fullmatch(names[k]))] or [width - 1]
+    words = [k for k in range(width) if len(rows) > 2 and all(_is_word(row.cells[k]) for row in rows)]
+    kept = [k for k in range(width) if k not in words and not (names and _AXIS.fullmatch(names[k]))]
+    kept = kept or [width - 1]
     while len(kept) > 1:
         cells = [_cell(row, kept[0]) for row in rows]
         labels = cells != [""] and all(_STAMP.match(cell) or not VALUE.match(cell) for cell in cells)
