@@ -129,6 +129,14 @@ def test_a_mask_may_be_a_picture_and_y_the_picture_with_holes(explains, option):
     refused(f"y.npy {option} x.png", "a mask holds 0 and one value")
 
 
+def test_a_list_may_begin_with_0_but_not_with_a_heading(explains):
+    np.save("y.npy", X.ravel()[[0, 9, 4]])
+    Path("seen.csv").write_text("0\n9\n4\n")
+    explains("y.npy --sensing mask --indices seen.csv", model="small")
+    Path("seen.csv").write_text("0\n0\n4\n")
+    refused("y.npy --sensing mask --indices seen.csv", "may be a heading", model="small")
+
+
 def test_a_blurred_frame_and_its_kernel(explains):
     np.savez("lens.npz", y=scipy.ndimage.convolve(X, KERNEL), psf=KERNEL)
     explains("lens.npz --sensing convolution")

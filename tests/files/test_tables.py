@@ -169,8 +169,13 @@ def test_all_that_is_left_out_is_said():
     assert summary(stored("Run 3\ntime,volts\n" + lines(Y, "{2},{1}"))) == (
         "Read y.csv: 1 image of 4 readings; from line 3; without column 'time'"
     )
-    assert "without its first column" in summary(stored(lines(Y, "{2},{1}")))
+    assert "without column 1" in summary(stored(lines(Y, "{2},{1}")))
     assert "without its first row" in summary(stored("0\n" + lines(COUNTS), m=5))
+
+
+def test_a_coarse_clock_is_found_in_any_column():
+    y = np.random.RandomState(0).rand(20)
+    assert read("".join(f"{value},{k // 3},{k**2}\n" for k, value in enumerate(y)), m=20) == [y.tolist()]
 
 
 def test_a_scene_that_brightens_is_not_taken_for_a_clock():

@@ -39,8 +39,8 @@ class _Commands(TyperGroup):
             raise typer.Exit(2) from error
         except ModuleNotFoundError as error:
             fail(
-                f"this needs {error.name}, which is not installed. With the client alone, name a server "
-                "with --url or GENRECON_URL; to work on this machine, install all of genrecon"
+                f"this needs {error.name}, which is not installed. If you have only the client, name a "
+                "server with --url or GENRECON_URL, or install all of genrecon"
             )
 
 

@@ -104,12 +104,13 @@ def measure(
     plan = _simulated(plan, uploads, generated)
     m = _count(plan.sensing, size, m, ratio)
     spec = plan.sensing.model_dump() | dict(zip(plan.sensing.uploads(), uploads, strict=True))
-    entries = 0 if m is None else plan.sensing.matrix_entries(size, m)
-    remedy = "use fewer measurements, or --block"
-    Limits().require("max_matrix_entries", entries, "m: the matrix's m × n", remedy)
+    limits, remedy = Limits(), "use fewer measurements, or --block"
+    limits.require("max_pixels", size[1] * size[2], "H × W", "give a smaller --shape")
+    limits.require("max_measurements", m or 0, "m", "use fewer measurements")
+    limits.require("max_matrix_entries", plan.sensing.matrix_entries(size, m or 0), "m × n", remedy)
     sensor = Sensor(spec, size, m)
     if patterns is not None:
-        Limits().require("max_matrix_entries", sensor.m * math.prod(size), "--patterns: m × n", "use fewer")
+        limits.require("max_matrix_entries", sensor.m * math.prod(size), "--patterns: m × n", "use fewer")
         output.write(patterns, write_npy(sensor.patterns()))
     if out is None:
         return

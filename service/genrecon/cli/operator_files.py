@@ -130,7 +130,7 @@ class Operator:
         return dict(self.fields["sensing"])
 
     def described(self) -> Recipe:
-        """The fields that do not come from files, checked. The operator's own kind is left out."""
+        """The fields that decide how files are read, checked while a stand-in takes the operator's place."""
         blockwise = {name: self.sensing.get(name) for name in ("block", "joint_channels")}
         layout = self.sensing.get("layout", "chw")
         return validated(

@@ -99,20 +99,23 @@ def _tried(
     table = stored.array.squeeze()
     if table.ndim == 2 and stored.picture is None and table.dtype.kind != "c":
         for axis, name in [(1, "column"), (0, "row")]:
-            if _begins_with_times(table if axis else table.T):
-                trimmed = stored.changed(
-                    np.delete(table, 0, axis), f"without its first {name}, of times or numbers"
-                )
+            if len(clocks := _times(table if axis else table.T)):
+                remark = f"without {name} {', '.join(map(str, clocks + 1))}, of times or row numbers"
+                trimmed = stored.changed(np.delete(table, clocks, axis), remark)
                 yield trimmed, _arrangements(trimmed, expected, images_in)
     yield stored, _arrangements(stored, expected, images_in)
 
 
-def _begins_with_times(table: Array) -> bool:
-    """Whether the first column rises evenly, or for longer than by chance, while another does not."""
-    steps = np.diff(table.astype(float), axis=0)
-    first, monotone = steps[:, 0], (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+def _times(table: Array) -> Array:
+    """The columns that rise as readings would not by chance, where some other column does not."""
+    steps, long = np.diff(table.astype(float), axis=0), len(table) >= max(16, table.shape[1])
+    rising, first = (steps >= 0).all(axis=0), steps[:, 0]
+    if (rising | (steps <= 0).all(axis=0)).all():
+        return np.arange(0)
+    if long and table.shape[1] <= _NARROW:
+        return np.flatnonzero(rising & steps.any(axis=0))
     even = len(table) > 3 and np.allclose(first, first[0], rtol=1e-3, atol=0)
-    return bool(first.min() > 0 and not monotone.all() and (even or len(table) >= max(16, table.shape[1])))
+    return np.arange(int(first.min() > 0 and (even or long)))
 
 
 def _arrangements(stored: Stored, expected: Expected, images_in: Orientation | None) -> list[Arrangement]:

@@ -59,13 +59,18 @@ def _shaped(stored: Stored, forms: Sequence[Form], wanted: str) -> Stored:
     return stored.changed(way.values, "" if way.as_stored else way.remark)
 
 
+def _require_settled(stored: Stored) -> None:
+    """Refuses a first line that may be a heading, except the single 0 with which such lists often begin."""
+    if stored.table and stored.table.doubt:
+        first, *others = stored.array.ravel()
+        if len(stored.sides) > 1 or first != 0 or 0 in others:
+            with stored.source.naming():
+                raise InputError(stored.table.doubt[1])
+
+
 def is_mask(stored: Stored) -> bool:
     """Whether a file of positions holds 0 and 1 for each pixel instead."""
-    return (
-        len(stored.sides) > 1
-        or stored.values.dtype == bool
-        or len(np.unique(stored.array)) <= 2 < stored.array.size
-    )
+    return len(stored.sides) > 1 or (stored.array.size > 2 and bool(np.isin(stored.array, (0, 1, 255)).all()))
 
 
 def as_mask(stored: Stored, shape: Shape, layout: Layout = "chw") -> Stored:
@@ -86,6 +91,7 @@ def as_mask(stored: Stored, shape: Shape, layout: Layout = "chw") -> Stored:
 
 
 def as_indices(stored: Stored) -> Stored:
+    _require_settled(stored)
     values = stored.array.ravel()
     with stored.source.naming():
         if is_mask(stored) or values.dtype.kind == "c" or (values != np.round(values)).any():
@@ -100,6 +106,7 @@ def as_kernel(stored: Stored, channels: int) -> Stored:
         if picture.white is None:
             return stored.changed(kernel)
         return stored.changed(kernel / kernel.sum((1, 2), keepdims=True).clip(min=1), "scaled to sum to 1")
+    _require_settled(stored)
     if stored.values.ndim <= 2:
         return stored.changed(np.atleast_2d(stored.array))
     with stored.source.naming():
@@ -115,6 +122,7 @@ def as_coils(stored: Stored, shape: Shape) -> Stored:
 
 def as_angles(stored: Stored) -> Stored:
     """In degrees. Views that all lie within 2π of 0 are taken as radians: no scan spans only 6 degrees."""
+    _require_settled(stored)
     angles = stored.array.ravel().astype(float)
     with stored.source.naming():
         if len(stored.sides) > 1:
