@@ -11,7 +11,6 @@ from benchmarks.baselines import total_variation
 from benchmarks.scenes import honesty, kept, load_images, operator_for, print_table, psnr, score
 from genrecon.engine import Engine
 from genrecon.operators import array_id
-from genrecon.priors.folder import Model
 from genrecon.schema.arrays import Array
 from genrecon.schema.request import Request
 
@@ -32,28 +31,27 @@ def operators(n: int, m: int) -> dict[str, tuple[dict, int | None, Array | None]
     }
 
 
-def measure(engine: Engine, model: str, truth: Array, case: tuple, snr: int | None, declared: bool) -> dict:
+def measure(
+    engine: Engine, model: str, truth: Array, case: tuple, snr: int | None, declared: bool, **fields: str
+) -> dict:
     sensing, m, matrix = case
     y = operator_for(sensing, truth, m, matrix).measure(truth)
     noise = 0.0 if snr is None else float(np.sqrt((y**2).mean()) * 10 ** (-snr / 20))
     y = y + noise * np.random.RandomState(1).standard_normal(y.shape)
     request = Request(
-        model=model, measurements=y, sensing=sensing, noise_std=noise if declared else None, seed=0
+        model=model, measurements=y, sensing=sensing, noise_std=noise if declared else None, seed=0, **fields
     )
-    return score(engine.reconstruct(request, matrix), truth)
+    return score(engine.reconstruct(request, *([] if matrix is None else [matrix])), truth)
 
 
 def without_denoiser(model: str, truth: Array, m: int) -> list[float]:
     """The residual step on a Gaussian matrix, beside total variation."""
     engine = Engine()
-    full = engine.registry.load(model)
-    bare = Model(full.manifest, full.generator, None, full.statistics)
-    engine.registry.load = lambda name: bare
     case = ({"kind": "gaussian", "seed": 0}, m, None)
     matrix = torch.tensor(operator_for(case[0], truth, m).matrix())
     smooth = total_variation(matrix, torch.tensor(truth).flatten(1) @ matrix.T, truth.shape[1:])
     return [
-        float(np.mean(measure(engine, model, truth, case, None, True)["psnr"])),
+        float(np.mean(measure(engine, model, truth, case, None, True, refine="residual")["psnr"])),
         psnr(smooth.numpy(), truth),
     ]
 

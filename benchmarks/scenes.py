@@ -61,7 +61,12 @@ def honesty(scores: dict[str, Any]) -> tuple[float | str, float]:
 def operator_for(
     sensing: dict[str, Any], images: Array, m: int | None, matrix: Array | None = None
 ) -> Operator:
-    return build(TypeAdapter(Sensing).validate_python(sensing), images.shape[1:], m, matrix)
+    return build(
+        TypeAdapter(Sensing).validate_python(sensing),
+        images.shape[1:],
+        m,
+        *([] if matrix is None else [matrix]),
+    )
 
 
 def gaussian_request(model: str, images: Array, m: int, matrix_seed: int = 0, **fields: Any) -> Request:

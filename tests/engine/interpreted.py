@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map
 
 from genrecon.engine import Engine
 from genrecon.engine.graphs import Graphs
-from genrecon.inverse import tabled
+from genrecon.inverse import grouped_matmul
 from genrecon.inverse.basis import DenseBasis, Grouped
 from tests.engine.test_batching import mixed_jobs
 from tests.parts import Linear, Models, run_all
@@ -20,10 +20,12 @@ def operator_kernels():
     segments = [(DenseBasis(torch.randn(rank, 100) / 10), rows) for rank, rows in ((70, 18), (3, 1), (64, 2))]
     plain, images = Grouped(segments, 128), torch.randn(21, 100)
     for reduced, tolerance in ((False, 1e-5), (True, 5e-3)):
-        kernels = tabled.Tabled(tabled.make_table(segments, reduced), 100, 128, reduced)
-        coordinates = plain.project(images)
-        torch.testing.assert_close(kernels.project(images), coordinates, atol=tolerance, rtol=0)
-        torch.testing.assert_close(kernels.lift(coordinates), plain.lift(coordinates), atol=tolerance, rtol=0)
+        kernels = grouped_matmul.Tabled(grouped_matmul.make_table(segments, reduced), 100, 128, reduced)
+        coordinates = plain.forward(images)
+        torch.testing.assert_close(kernels.forward(images), coordinates, atol=tolerance, rtol=0)
+        torch.testing.assert_close(
+            kernels.adjoint(coordinates), plain.adjoint(coordinates), atol=tolerance, rtol=0
+        )
 
 
 def graphs():

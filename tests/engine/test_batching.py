@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from genrecon.engine import Engine
-from genrecon.engine.operators import OperatorCache
+from genrecon.engine.operators import Description, Operators
 from genrecon.schema.request import Request
 from tests.parts import CPU, Linear, Models, generated, request_for, run_all, spec_of
 
@@ -151,10 +151,14 @@ def test_admission_follows_the_memory_budget_and_ended_jobs_hold_nothing(models)
 
 
 def test_the_operator_cache_shares_and_stays_within_its_bound():
-    cache = OperatorCache(CPU, 20_000)
+    cache = Operators(CPU, 20_000)
 
     def get(seed):
-        return cache.get(spec_of({"kind": "gaussian", "seed": seed}), (1, 8, 8), 20)
+        steps = cache.factored(Description(spec_of({"kind": "gaussian", "seed": seed}), (1, 8, 8), 20, ()))
+        try:
+            steps.send(next(steps).function())
+        except StopIteration as end:
+            return end.value
 
     first = get(0)
     assert get(0) is first

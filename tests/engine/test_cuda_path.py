@@ -43,7 +43,7 @@ def test_kernels_and_graph_bookkeeping_under_the_interpreter():
 def test_the_kernels_compile_for_an_h100(flag):
     from triton.backends.compiler import GPUTarget
 
-    from genrecon.inverse.tabled import multiply
+    from genrecon.inverse.grouped_matmul import multiply
 
     def compiled(kernel, types, *constants):
         constants = dict(zip(kernel.arg_names[len(types) :], constants, strict=True))

@@ -7,6 +7,7 @@ import numpy as np
 from genrecon.engine import Engine
 from genrecon.priors.folder import Model
 from genrecon.priors.networks import Denoiser
+from genrecon.schema.manifest import DenoiserSpec
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
 from tests.parts import Models, random_dcgan, run_all
@@ -38,7 +39,8 @@ SAMPLER = {
 def test_extreme_requests():
     random, models = np.random.RandomState(0), Models(tiny=random_dcgan(6, 4, (1, 8, 8)))
     bare = models.extra["tiny"]
-    models.extra["tiny"] = Model(bare.manifest, bare.generator, Denoiser(4, 1).eval().requires_grad_(False))
+    manifest = bare.manifest.model_copy(update={"denoiser": DenoiserSpec(width=4)})
+    models.extra["tiny"] = Model(manifest, bare.generator, Denoiser(4, 1).eval().requires_grad_(False))
     engine, requests = Engine(models, "cpu"), {}
 
     def pick(choices):

@@ -23,8 +23,8 @@ def ratio(result, truth):
     [
         ({"kind": "gaussian", "seed": 1}, 0.0, "vamp", 6.0),
         ({"kind": "gaussian", "seed": 1}, 0.1, "vamp", 0.0),
-        ({"kind": "hadamard"}, 0.0, "residual", 1.0),
-        ({"kind": "hadamard"}, 0.1, "residual", -0.3),
+        ({"kind": "hadamard"}, 0.0, "admm", 1.0),
+        ({"kind": "hadamard"}, 0.1, "admm", -0.3),
     ],
 )
 def test_refinement_gains_and_knows_its_error_without_being_told_the_noise(
@@ -58,25 +58,25 @@ def test_scaling_and_mixing_the_rows_changes_nothing(engine, models, noise_std):
 
 @pytest.mark.parametrize("noise_std", [0.0, None])
 @pytest.mark.parametrize(
-    ("scale", "change"),
+    ("scale", "change", "named"),
     [
-        (1, {"sensing": {"kind": "gaussian", "seed": 2}}),
-        (1, {"sensing": {"kind": "gaussian", "seed": 1, "layout": "column-major", "transposed": True}}),
-        (1, {"pixel_range": (-1, 1)}),
-        (1, {"pixel_range": (0, 255)}),
-        (255, {}),
+        (1, {"sensing": {"kind": "gaussian", "seed": 2}}, "seed"),
+        (1, {"sensing": {"kind": "gaussian", "seed": 1, "transposed": True}}, "sensing.transposed false"),
+        (1, {"sensing": {"kind": "gaussian", "seed": 1, "rng": "torch-cpu"}}, 'sensing.rng "numpy"'),
+        (1, {"sensing": {"kind": "gaussian", "seed": 1, "layout": "column-major"}}, 'sensing.layout "chw"'),
+        (1, {"pixel_range": (-1, 1)}, "pixel_range"),
+        (1, {"pixel_range": (0, 255)}, "pixel_range"),
+        (255, {}, "pixel_range"),
     ],
     ids=str,
 )
-def test_a_wrong_convention_is_flagged(engine, digits, scale, change, noise_std):
+def test_a_wrong_convention_is_flagged(engine, digits, scale, change, named, noise_std):
     right = request_for(
         "mnist-vae", scale * digits[:1], 98, sampler={"steps": 40, "chains": 2}, refine="none"
     )
     result = engine.reconstruct(type(right)(**{**dict(right), **change, "noise_std": noise_std}))
     assert not result.summary.diagnostics[0].fits
-    assert (
-        "pixel_range" in {notice.code: notice.message for notice in result.summary.warnings}["does_not_fit"]
-    )
+    assert named in {notice.code: notice.message for notice in result.summary.warnings}["does_not_fit"]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from genrecon.inverse.energy import Data, Misfit
 from genrecon.inverse.factored import factor
 from genrecon.inverse.observed import PixelRange, observe
 from genrecon.priors.generator import differentiable
+from genrecon.schema.request import Request
 from tests.parts import CPU, Linear, operator_of
 
 SHAPE = (3, 8, 8)
@@ -36,14 +37,14 @@ def test_the_factors_give_the_coordinates_and_the_loss(name):
 
     u, other = random.uniform(-1, 1, (2, 1, *SHAPE))
     y = operator.measure(pixel_range.pixels(u))
-    exact = observe(factored, y, pixel_range, 0.0, CPU)
+    exact = observed_of(factored, y, pixel_range, 0.0)
     torch.testing.assert_close(
-        exact.target, basis.project(torch.tensor(u).float().flatten(1)), atol=1e-4, rtol=0
+        exact.target, basis.forward(torch.tensor(u).float().flatten(1)), atol=1e-4, rtol=0
     )
 
     y = y + 0.1 * np.abs(y).max() * random.standard_normal(y.shape)
-    noisy = observe(factored, y, pixel_range, None, CPU)
-    residual = (basis.project(torch.tensor(other).float().flatten(1)) - noisy.target).double()
+    noisy = observed_of(factored, y, pixel_range, None)
+    residual = (basis.forward(torch.tensor(other).float().flatten(1)) - noisy.target).double()
     loss = float((residual.square() / noisy.noise_shape).sum()) * noisy.unit**2 + noisy.outside[0]
     wanted = (
         (operator.fold(y)[0] - operator.scale * operator.forward(pixel_range.pixels(other).reshape(1, -1)))
@@ -57,14 +58,14 @@ def test_structured_operators_hold_no_matrix(sensing):
     factored = factor(operator_of(sensing, (3, 256, 256), 3 * 256 * 128), CPU)  # 155 GB as a matrix
     coordinates = torch.randn(1, factored.basis.rank)
     torch.testing.assert_close(
-        factored.basis.project(factored.basis.lift(coordinates)), coordinates, atol=1e-4, rtol=0
+        factored.basis.forward(factored.basis.adjoint(coordinates)), coordinates, atol=1e-4, rtol=0
     )
 
 
 def test_surplus_measurements_give_the_noise():
     operator = operator_of(np.vstack([BASE] * 10), SHAPE)
     y = operator.measure(np.full((1, *SHAPE), 0.5)) + 0.3 * np.random.RandomState(2).standard_normal(300)
-    observed = observe(factor(operator, CPU), y, PixelRange(0, 1), None, CPU)
+    observed = observed_of(factor(operator, CPU), y, PixelRange(0, 1), None)
     assert observed.noise_std(observed.noise.item()) == pytest.approx(0.3, rel=0.15)
 
 
@@ -112,3 +113,10 @@ def test_the_gauss_newton_matrix_of_a_linear_generator_is_its_hessian(rank, late
     energy, jacobian, position = misfit(rank, latent)
     wanted = 2 * jacobian.T @ (energy.data.weight[0, :rank, None] * jacobian)
     torch.testing.assert_close(energy.gauss_newton(position)[0], wanted, atol=1e-5, rtol=1e-4)
+
+
+def observed_of(factored, y, pixel_range, noise_std):
+    request = Request.model_construct(
+        measurements=y, pixel_range=(pixel_range.low, pixel_range.high), noise_std=noise_std
+    )
+    return observe(factored, request, CPU)

@@ -69,8 +69,8 @@ def load_denoiser(
             Sides(),
             Denoiser.MIN_SIGMA,
             Denoiser.MAX_SIGMA,
-            # Four pixels of the coarsest level; what lies further has next to no effect.
-            margin=2 << len(spec.multipliers),
+            # Two pixels of the coarsest level; what lies further has next to no effect.
+            margin=1 << len(spec.multipliers),
             nbytes=weight_bytes(network),
             bytes_per_pixel=_LIVE_FEATURES * spec.width * spec.multipliers[0] * dtype.itemsize + _IMAGE_BYTES,
         )

@@ -78,6 +78,11 @@ class Operator(ABC):
         return False
 
     @property
+    def multiplexes(self) -> bool:
+        """Whether any feature of an image shows in many readings, so that a lone large one must be a fault."""
+        return False
+
+    @property
     def support(self) -> Batch | None:
         """[n]: false where the image is known to be zero."""
         return None

@@ -34,6 +34,16 @@ class Blocks(Operator):
     def direct(self) -> bool:
         return bool(min(self.entries.shape) <= LARGEST_FACTORED)
 
+    @cached_property
+    def multiplexes(self) -> bool:
+        """True of random patterns, in which neighbouring pixels are unrelated."""
+        xp, some = array_namespace(self.entries), self.entries[:256]
+        some = some - xp.mean(some, axis=1, keepdims=True)
+        power = xp.sum(some**2, axis=1) + 1e-30
+        correlation = xp.sum(some[:, 1:] * some[:, :-1], axis=1) / power
+        peak = xp.max(some**2, axis=1) / power
+        return bool(xp.mean(correlation**2) < 4 / some.shape[1] and xp.mean(peak) < 0.2)
+
     @property
     def nbytes(self) -> int:
         # Each kind of block has its own eigenvectors.
@@ -69,13 +79,19 @@ class Blocks(Operator):
         return self.scale * self.entries if self.block == self.shape else super().matrix()
 
     def prepare(self) -> None:
-        _ = self._spectra if self.direct else self._row_norms
+        _ = self._spectra if self.direct else self._moments
 
     def precondition(self, residual: Batch, ridge: Batch) -> Batch:
         xp, ridge = array_namespace(residual), ridge[:, :, None, None, None]
         grid = xp.reshape(residual, (len(residual), *self.grid, -1))
         if not self.direct:
-            return xp.reshape(grid / (self._row_norms + ridge), residual.shape)
+            # A Aᵀ is taken as a diagonal plus the rank-one part of the patterns' means (Sherman and Morrison).
+            means, norms = self._moments
+            scaled, along = grid / (norms + ridge), means / (norms + ridge)
+            share = xp.sum(scaled * means, axis=-1, keepdims=True) / (
+                1 + xp.sum(along * means, axis=-1, keepdims=True)
+            )
+            return xp.reshape(scaled - share * along, residual.shape)
         solved = xp.empty_like(grid)
         for rows, columns, values, vectors in self._spectra:
             part = grid[:, :, rows, columns]
@@ -86,8 +102,12 @@ class Blocks(Operator):
         return xp.reshape(solved, residual.shape)
 
     @cached_property
-    def _row_norms(self) -> Batch:
-        return array_namespace(self.entries).linalg.vector_norm(self.entries, axis=1) ** 2
+    def _moments(self) -> tuple[Batch, Batch]:
+        """Each pattern's component along the uniform image, and the squared length of the rest."""
+        xp = array_namespace(self.entries)
+        means = xp.sum(self.entries, axis=1) / self.entries.shape[1] ** 0.5
+        squares = xp.linalg.vector_norm(self.entries, axis=1) ** 2
+        return means, xp.maximum(squares - means**2, 1e-3 * squares)
 
     def _spans(self, axis: int) -> list[tuple[slice, int]]:
         """The whole blocks along an axis and the one that is cut short, each with its length in pixels."""

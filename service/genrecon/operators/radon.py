@@ -31,6 +31,10 @@ class Radon(Operator):
         return self.shape[0] * len(self.degrees) * self.bins
 
     @property
+    def multiplexes(self) -> bool:
+        return len(self.degrees) >= 8
+
+    @property
     def _pixels(self) -> int:
         return self.shape[1] * self.shape[2]
 

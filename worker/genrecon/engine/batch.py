@@ -11,20 +11,19 @@ from genrecon.engine import chunk
 from genrecon.engine.begin import begin, minibatch
 from genrecon.engine.chunk import Mode, Running, Setup
 from genrecon.engine.graphs import Graphs
-from genrecon.engine.job import Job, Wave
+from genrecon.engine.waves import Sampling, Wave
 from genrecon.inverse.basis import Grouped, Segments
 from genrecon.inverse.energy import Data, Misfit
-from genrecon.inverse.noise import fitted_variance
 from genrecon.samplers.catalogue import SAMPLERS
-from genrecon.samplers.core import Sampler, T, each, select
+from genrecon.samplers.core import Sampler, T, each
 from genrecon.samplers.plan import schedule
 
 Rows = tuple[Setup, Running]
 
 
 class Batch:
-    def __init__(self, first: Job, chunk_gradients: int, graphs: Graphs | None) -> None:
-        spec, self.prior = first.request.sampler, first.prior
+    def __init__(self, first: Sampling, chunk_gradients: int, graphs: Graphs | None) -> None:
+        spec, self.prior = first.spec, first.prior
         self.sampler: Sampler[Any] = SAMPLERS[spec.name](**spec.structure())
         self.generator = self.prior.exact if self.sampler.exact else self.prior.fast
         self.length = max(1, int(chunk_gradients / first.cost))
@@ -37,9 +36,9 @@ class Batch:
         self._places: dict[Wave, slice] = {}
         self._rows: Rows
 
-    def remove(self, job: Job) -> None:
-        self.waiting = [wave for wave in self.waiting if wave.job is not job]
-        self._places = {wave: place for wave, place in self._places.items() if wave.job is not job}
+    def remove(self, sampling: Sampling) -> None:
+        self.waiting = [wave for wave in self.waiting if wave.sampling is not sampling]
+        self._places = {wave: place for wave, place in self._places.items() if wave.sampling is not sampling}
 
     def losses(self) -> dict[Wave, Tensor]:
         """The current loss of each running wave's rows, on the host."""
@@ -51,20 +50,19 @@ class Batch:
     def advance(self, chosen: Sequence[Wave]) -> list[Wave]:
         """Runs one chunk of these waves, and returns those that ended, parked."""
         self._seat(chosen)
-        self._fit_noise()
         waves, (setup, running) = list(self._places), self._rows
         noise = torch.cat([wave.normals(self.length, self._normals + 1) for wave in waves])
-        left = {wave: wave.job.request.sampler.steps - wave.step for wave in waves}
+        left = {wave: wave.sampling.spec.steps - wave.step for wave in waves}
         mode = Mode(
-            minibatch=any(minibatch(wave) < wave.job.observed.operator.basis.rank for wave in waves),
-            record=any(wave.step + self.length > wave.job.request.sampler.warm_up for wave in waves),
+            minibatch=any(minibatch(wave) < wave.sampling.observed.operator.basis.rank for wave in waves),
+            record=any(wave.step + self.length > wave.sampling.spec.warm_up for wave in waves),
         )
         running, trace = self._run(mode, setup, running, noise, min(self.length, max(left.values())))
         self._rows = setup, running
         for wave, place in self._places.items():
             if kept := wave.kept(self.length):
                 wave.trace.append(trace[place, kept.start : kept.stop : kept.step].clone())
-            wave.job.chain_steps += wave.rows * min(self.length, left[wave])
+            wave.sampling.chain_steps += wave.rows * min(self.length, left[wave])
             wave.step += self.length
         ended = [wave for wave in waves if wave.ended]
         if ended:
@@ -105,7 +103,7 @@ class Batch:
         returning = [wave for wave in chosen if wave.parked is not None]
         fresh = [wave for wave in chosen if wave.parked is None and wave not in self._places]
         # Neighbours with one operator read it together.
-        fresh.sort(key=lambda wave: id(wave.job.observed.operator))
+        fresh.sort(key=lambda wave: id(wave.sampling.observed.operator))
         pieces = [wave.parked for wave in returning if wave.parked is not None]
         if staying:
             index = [row for place in self._places.values() for row in range(place.start, place.stop)]
@@ -121,7 +119,7 @@ class Batch:
             wave.parked = None
 
     def _width(self, waves: Sequence[Wave]) -> int:
-        rank = max(wave.job.observed.operator.basis.rank for wave in waves)
+        rank = max(wave.sampling.observed.operator.basis.rank for wave in waves)
         # A graph bakes in shapes, so it is given only a few.
         return rank if self._graphs is None else max(128, 1 << (rank - 1).bit_length())
 
@@ -138,40 +136,9 @@ class Batch:
         blank = torch.zeros_like(point.extra[0])
         return setup, Running(state, zero, zero, blank, blank)
 
-    def _fit_noise(self) -> None:
-        """Where the noise is unknown, weights the measurements anew once the annealing is over."""
-        due = [wave for wave in self._places if _noise_is_due(wave, self.length)]
-        if not due:
-            return
-        setup, running = self._rows
-        weight, point = setup.data.weight.clone(), running.state.point
-        changed = torch.zeros_like(running.step, dtype=torch.bool)
-        for wave in due:
-            place, observed = self._places[wave], wave.job.observed
-            basis = observed.operator.basis
-            residual = basis.project(point.extra[0][place]) - setup.data.target[place, : basis.rank]
-            squares = residual.square().nan_to_num(torch.inf).view(wave.part.count, wave.each, -1)
-            best = squares[torch.arange(len(squares)), squares.sum(2).argmin(1)]
-            least = self.prior.manifest.model_error
-            fitted = 0.5 / fitted_variance(
-                best, least, observed.noise_shape.expand_as(best), torch.ones_like(best)
-            )
-            weight[place, : basis.rank] = fitted.repeat_interleave(wave.each, 0)
-            changed[place] = True
-        setup = setup._replace(data=setup.data._replace(weight=weight))
-        point = select(changed, self._energy(self._places, setup.data)(point.position), point)
-        self._rows = setup, running._replace(state=running.state._replace(point=point))
-
-
-def _noise_is_due(wave: Wave, length: int) -> bool:
-    spec = wave.job.request.sampler
-    if spec.beta is not None or wave.job.observed.noise is not None or not 0 < wave.step < spec.warm_up:
-        return False
-    return wave.step == min(spec.annealing.steps or 1, spec.warm_up * 2 // 3) // length * length
-
 
 def _segments(waves: Iterable[Wave]) -> Segments:
-    return [(wave.job.observed.operator.basis, wave.rows) for wave in waves]
+    return [(wave.sampling.observed.operator.basis, wave.rows) for wave in waves]
 
 
 def _taken(rows: Rows, index: slice | Tensor) -> Rows:

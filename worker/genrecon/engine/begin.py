@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from genrecon.engine.chunk import Setup
-from genrecon.engine.job import Wave
+from genrecon.engine.waves import Wave
 from genrecon.inverse import starts
 from genrecon.inverse.energy import Data, Misfit
 from genrecon.samplers import curvature
@@ -14,15 +14,15 @@ from genrecon.schema.sampler import StochasticGradientSpec
 
 def minibatch(wave: Wave) -> int:
     """How many coordinates each gradient uses."""
-    spec, rank = wave.job.request.sampler, wave.job.observed.operator.basis.rank
+    spec, rank = wave.sampling.spec, wave.sampling.observed.operator.basis.rank
     return min(rank, spec.batch_size or rank) if isinstance(spec, StochasticGradientSpec) else rank
 
 
 def begin(wave: Wave) -> tuple[Setup, Tensor]:
-    job = wave.job
-    spec, anneal = job.request.sampler, job.request.sampler.annealing
-    wave.random = torch.Generator(job.prior.device).manual_seed(
-        job.seed(0, wave.part.images.start, wave.chains.start)
+    sampling = wave.sampling
+    spec, anneal = sampling.spec, sampling.spec.annealing
+    wave.random = torch.Generator(sampling.prior.device).manual_seed(
+        sampling.seed(0, wave.part.images.start, wave.chains.start)
     )
     per_image = _data(wave)
     data = Data(*(tensor.repeat_interleave(wave.each, 0) for tensor in per_image))
@@ -50,20 +50,20 @@ def begin(wave: Wave) -> tuple[Setup, Tensor]:
 
 
 def _data(wave: Wave) -> Data:
-    observed, images = wave.job.observed, wave.part.images
+    observed, images = wave.sampling.observed, wave.part.images
     target = observed.target[images]
     loss_weight = observed.noise_shape.reciprocal().expand_as(target)
-    if wave.job.request.sampler.beta is not None:
+    if wave.sampling.spec.beta is not None:
         return Data(target, (loss_weight.double() * observed.unit**2).float(), loss_weight)
-    noise = 0.0 if observed.noise is None else observed.noise[images]
-    variance = wave.job.prior.manifest.model_error + noise * observed.noise_shape
+    noise = observed.likely_noise[images]
+    variance = wave.sampling.prior.manifest.model_error + noise * observed.noise_shape
     return Data(target, (0.5 / variance).expand_as(target), loss_weight)
 
 
 def _position(wave: Wave, per_image: Data, data: Data) -> Tensor:
-    job = wave.job
-    spec, prior, basis = job.request.sampler, job.prior, job.observed.operator.basis
-    given = job.request.starts(prior.manifest.latent)
+    sampling = wave.sampling
+    spec, prior, basis = sampling.spec, sampling.prior, sampling.observed.operator.basis
+    given = sampling.request.starts(prior.manifest.latent)
     if given is not None:
         return torch.tensor(given[wave.part.images, wave.chains], device=prior.device).flatten(0, 1)
     normal = wave.normals(prior.manifest.latent)

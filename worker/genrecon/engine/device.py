@@ -77,15 +77,17 @@ class Sizes:
     wave: int  # chains of one job that start together
     chunk: int  # gradients between two looks at the batch
     refined_pixels: int  # in one slice of refinement
+    batch_pixels: int  # of the images that share a call of the denoiser
+    tile_pixels: int  # of one call, past which an image is tiled
     memory: int  # bytes for admitted jobs; a quarter as much again is for cached operators
 
     @classmethod
     def of(cls, device: torch.device, rows: int | None, memory: int | None) -> "Sizes":
         if device.type == "cuda":
             rows, total = rows or 2048, torch.cuda.get_device_properties(device).total_memory
-            return cls(rows, min(rows, 512), 25, 2**19, memory or total // 4)
+            return cls(rows, min(rows, 512), 25, 2**19, 2**21, 2**22, memory or total // 4)
         rows, total = rows or 64, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return cls(rows, min(rows, 32), 10, 2**13, memory or min(total // 8, 2**31))
+        return cls(rows, min(rows, 32), 10, 2**13, 2**17, 544**2, memory or min(total // 8, 2**31))
 
 
 def prepare(device: torch.device) -> None:

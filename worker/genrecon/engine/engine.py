@@ -1,49 +1,51 @@
-"""Moves jobs through preparation, sampling, refinement and reporting, a short turn at a time."""
+"""Moves jobs from request to result a short turn at a time, and shares the device fairly between their owners."""
 
 import logging
-import math
-import os
 import time
 import uuid
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from genrecon.engine import finish
-from genrecon.engine.batch import Batch
+from genrecon.engine import pipeline
+from genrecon.engine.cache import Cache
 from genrecon.engine.device import Sizes, choose_device, is_out_of_memory, prepare, require_alive
-from genrecon.engine.finish import Finishing
 from genrecon.engine.graphs import CudaCapture, Graphs
-from genrecon.engine.harvest import harvest
-from genrecon.engine.job import Job, Part
-from genrecon.engine.operators import OperatorCache
+from genrecon.engine.job import Compute, Job, Sample
+from genrecon.engine.latent import LatentLanes
+from genrecon.engine.operators import Operators
 from genrecon.engine.outcome import JobError, Outcome, Progress
-from genrecon.engine.report import report
-from genrecon.engine.schedule import choose
-from genrecon.inverse.observed import Observed, PixelRange, observe
+from genrecon.engine.schedule import TURN, Claim, FairShare, choose
+from genrecon.engine.threads import OwnerThreads
 from genrecon.inverse.prior import Prior
 from genrecon.priors.generator import fast_dtype
 from genrecon.priors.registry import Registry
-from genrecon.schema.arrays import Array
+from genrecon.schema.arrays import Array, Upload
 from genrecon.schema.base import InputError
-from genrecon.schema.limits import matrix_entries
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
-
-# On a CPU, a second thread only takes cores from the batch, so small operators are factored in turn.
-SMALL_OPERATOR = 2**18
+from genrecon.solvers.steps import Denoise
 
 log = logging.getLogger(__name__)
+
+
+class ImageLane(NamedTuple):
+    """Jobs that run their own steps, and whose calls of the denoiser can share a batch."""
+
+    prior: Prior
+    shape: object
+    alone: object
 
 
 class Engine:
     """Use it from one thread; only `pulse` may be read from another.
 
     `rows` is the most chains in one batch, and `memory` the bytes that admitted jobs may hold. `dtype` is
-    the generator's precision outside accept steps, by default the fastest that the device has.
+    the networks' precision outside accept steps, by default the fastest that the device has.
     """
 
     def __init__(
@@ -58,21 +60,18 @@ class Engine:
         prepare(self.device)
         self.registry = registry or Registry()
         self.sizes = Sizes.of(self.device, rows, memory)
-        self.rows = self.sizes.rows
         self.graphs = Graphs(CudaCapture()) if self.device.type == "cuda" else None
-        self.chain_steps = 0
-        self.fill = 0.0
+        self.denoising_seconds = 0.0
         self._dtype = dtype or fast_dtype(self.device)
-        self._operators = OperatorCache(self.device, self.sizes.memory // 4)
-        self._threads = ThreadPoolExecutor(max(2, min(8, (os.cpu_count() or 1) // 2)), "genrecon")
-        self._priors: dict[str, Prior] = {}
+        self._operators = Operators(self.device, self.sizes.memory // 4)
+        self._priors = Cache[Prior](max(self.sizes.memory // 4, 2**28))
+        self._threads = OwnerThreads()
+        self._latent = LatentLanes(self.sizes, self.graphs, self._attempt, self._resume)
+        self._owners, self._lanes = FairShare[str](), FairShare[Hashable]()
         self._jobs: dict[str, Job] = {}
-        self._held = 0
-        self._later: dict[Future[Any], tuple[Job, Callable[[Job, Any], None]]] = {}
-        self._batches: dict[Hashable, Batch] = {}
-        self._finishing: list[Finishing] = []
+        self._held = self._turns = 0
+        self._later: dict[Future[Any], Job] = {}
         self._outcomes: list[Outcome] = []
-        self._refining_seconds = 0.0
         self._pulse = time.monotonic()
 
     @property
@@ -80,21 +79,38 @@ class Engine:
         return bool(self._jobs or self._outcomes)
 
     @property
+    def rows(self) -> int:
+        return self._latent.rows
+
+    @property
+    def fill(self) -> float:
+        return self._latent.fill
+
+    @property
+    def chain_steps(self) -> int:
+        return self._latent.chain_steps
+
+    @property
     def pulse(self) -> float:
         """When the engine last showed a sign of work."""
-        return max([self._pulse, *(prior.pulse for prior in list(self._priors.values()))])
+        return max([self._pulse, *(job.prior.pulse for job in list(self._jobs.values()))])
 
     def has_memory(self) -> bool:
         return self._held < self.sizes.memory
 
     def warm(self, name: str) -> Prior:
-        """Puts a model on the device, where it stays."""
-        model = self.registry.load(name)
-        if name not in self._priors or self._priors[name].model is not model:
-            self._priors[name] = Prior(model, self.device, self._dtype)
-        return self._priors[name]
+        """Puts a model on the device. The ones used longest ago make room."""
+        key = name, self.registry.manifest(name).hash
+        return self._priors.get(key, lambda: Prior(self.registry.load(*key), self.device, self._dtype))
 
-    def submit(self, key: str, request: Request, *arrays: Array, owner: str = "") -> None:
+    @torch.no_grad()
+    def decode(self, name: str, latents: Array) -> Array:
+        """G(z) as [images, C, H, W] in [0, 1], for latents [images, d]."""
+        prior = self.warm(name)
+        images = prior.decode(torch.tensor(latents, dtype=torch.float32, device=self.device))
+        return ((images.view(-1, *prior.manifest.shape) + 1) / 2).cpu().numpy()
+
+    def submit(self, key: str, request: Request, *arrays: Upload, owner: str = "") -> None:
         """Accepts a job. Its one outcome, good or bad, comes from `advance`."""
         self.cancel(key)
         self._pulse = time.monotonic()
@@ -102,55 +118,45 @@ class Engine:
             prior = self.warm(request.model)
             request = request.resolved(prior.model.manifest)
             request.check(prior.model.manifest)
+            nbytes = pipeline.held_bytes(request, prior, self.sizes)
         except Exception as error:
             self._outcomes.append(Outcome(key, error=self._explain(error)))
             return
-        job = self._jobs[key] = Job(key, request.seeded(), arrays, prior, self.sizes.wave)
-        self._held += job.nbytes
-        self._prepare(job)
+        job = self._jobs[key] = Job(key, owner, request.seeded(), arrays, prior, nbytes)
+        job.steps = pipeline.solve(job, self._operators, self.sizes)
+        self._held += nbytes
+        self._resume(job, None)
 
     def cancel(self, key: str) -> None:
         self._outcomes = [outcome for outcome in self._outcomes if outcome.key != key]
         if key in self._jobs:
             self._forget(self._jobs[key])
 
+    @torch.no_grad()
     def advance(self) -> list[Outcome]:
         """Does one short turn of work, and returns the jobs that have ended."""
-        start = self._pulse = time.monotonic()
-        if self._later and not (self._batches or self._finishing or self._outcomes):
+        self._pulse = time.monotonic()
+        if self._later and len(self._later) == len(self._jobs) and not self._outcomes:
             wait(self._later, 0.02, FIRST_COMPLETED)
-        self._collect()
-        # Batches and refinement share the device's time equally, so a costly one cannot hold up the rest.
-        batch = min(self._batches.values(), key=lambda each: each.seconds, default=None)
-        with torch.no_grad():
-            if self._finishing and (batch is None or self._refining_seconds <= batch.seconds):
-                self._refine()
-                self._refining_seconds += time.monotonic() - start
-            elif batch is not None:
-                if not self._finishing:
-                    self._refining_seconds = batch.seconds
-                self._sample(batch)
-                batch.seconds += time.monotonic() - start
-        self._collect()
-        self.fill = self.fill if self._batches else 0.0
+        for future in [future for future in self._later if future.done()]:
+            self._attempt([self._later[future]], partial(self._collect, future))
+        self._turn()
+        if not self._jobs:
+            self._lanes.keep(())
         outcomes, self._outcomes = self._outcomes, []
         return outcomes
 
     def progress(self) -> dict[str, Progress]:
-        lowest: dict[Job, float] = {}
-        for batch in self._batches.values():
-            for wave, losses in batch.losses().items():
-                observed = wave.job.observed
-                loss = float(losses.nan_to_num(math.inf, math.inf).min()) * observed.unit**2
-                loss += observed.outside[wave.part.images].min()
-                if loss < lowest.get(wave.job, math.inf):
-                    lowest[wave.job] = float(loss)
-        return {key: Progress(job.fraction, lowest.get(job)) for key, job in self._jobs.items()}
+        losses, samplings = self._latent.losses(), self._latent.samplings
+        return {
+            key: Progress(pipeline.fraction(job, samplings.get(job)), losses.get(job))
+            for key, job in self._jobs.items()
+        }
 
     def reconstruct(
         self,
         request: Request,
-        *arrays: Array,
+        *arrays: Upload,
         on_progress: Callable[[Progress], None] | None = None,
     ) -> Result:
         """Runs one job to its end. Raises `InputError` or `JobError` if it fails."""
@@ -174,85 +180,94 @@ class Engine:
     def close(self) -> None:
         for job in list(self._jobs.values()):
             self._forget(job)
-        self._threads.shutdown(cancel_futures=True)
+        self._threads.close()
 
-    def _defer(
-        self, job: Job, work: Callable[[], Any], then: Callable[[Job, Any], None], heavy: bool
-    ) -> None:
-        """Host work goes to a thread where that lets the device carry on meanwhile."""
-        if heavy or self.device.type == "cuda":
-            self._later[self._threads.submit(work)] = job, then
-        else:
-            self._attempt([job], lambda: then(job, work()))
-
-    def _collect(self) -> None:
-        for future in [future for future in self._later if future.done()]:
-            if future in self._later:
-                job, then = self._later.pop(future)
-                self._attempt([job], lambda: then(job, future.result()))  # noqa: B023
-
-    def _prepare(self, job: Job) -> None:
-        request, manifest = job.request, job.prior.manifest
-        m = request.measurements.shape[1]
-
-        def work() -> Observed:
-            operator = self._operators.get(request.sensing, manifest.shape, m, *job.arrays)
-            pixel_range = PixelRange(*request.pixel_range)
-            return observe(operator, request.measurements, pixel_range, request.noise_std, self.device)
-
-        heavy = matrix_entries(request) > SMALL_OPERATOR
-        self._defer(job, work, self._enter, heavy)
-
-    def _enter(self, job: Job, observed: Observed) -> None:
-        job.observed = observed
-        job.divide()
-        spec = job.request.sampler
-        key = (job.prior, spec.name, *spec.structure().values(), job.alone and job)
-        if key not in self._batches:
-            now = min((batch.seconds for batch in self._batches.values()), default=self._refining_seconds)
-            self._batches[key] = Batch(job, self.sizes.chunk, self.graphs)
-            self._batches[key].seconds = now
-        self._batches[key].waiting += [wave for part in job.parts for wave in part.waves]
-
-    def _sample(self, batch: Batch) -> None:
-        chosen = choose(batch.waiting, self.rows, batch.turn)
-        jobs = list(dict.fromkeys(wave.job for wave in chosen))
-        batch.turn += 1
-        self.fill = sum(wave.rows for wave in chosen) / self.sizes.rows
-        before = sum(job.chain_steps for job in jobs)
-        if not self._attempt(jobs, partial(batch.advance, chosen), sum(wave.rows for wave in chosen)):
+    def _turn(self) -> None:
+        """Owners share the device's time equally, and so do each owner's lanes."""
+        running: defaultdict[ImageLane, list[Job]] = defaultdict(list)
+        for job in self._jobs.values():
+            if job.asked is None or isinstance(job.asked, Denoise):
+                running[ImageLane(job.prior, job.request.shape, job.alone and job)].append(job)
+        lanes = self._latent.lanes()
+        lanes.update({lane: {job.owner for job in jobs} for lane, jobs in running.items()})
+        owners = sorted(set().union(*lanes.values()))
+        self._owners.keep(owners)
+        self._lanes.keep(lanes)
+        if not lanes:
             return
-        self.chain_steps += sum(job.chain_steps for job in jobs) - before
-        for part in dict.fromkeys(wave.part for wave in chosen if wave.ended):
-            if part.waves and all(wave.ended for wave in part.waves):
-                self._attempt([part.job], partial(self._harvest, part, batch.sampler.optimiser))
-        self._drop_idle_batches()
+        start, owner = time.monotonic(), self._owners.next(owners)
+        lane = self._lanes.next(lane for lane, present in lanes.items() if owner in present)
+        shares = (
+            self._step(running[lane], owner)
+            if isinstance(lane, ImageLane)
+            else self._latent.turn(lane, owner)
+        )
+        if isinstance(lane, ImageLane):
+            require_alive(self.device)  # Waits for the device, so that its time is counted.
+        seconds = time.monotonic() - start
+        self._lanes.charge(lane, seconds)
+        for name, share in shares.items():
+            self._owners.charge(name, seconds * share / shares.total())
 
-    def _harvest(self, part: Part, optimiser: bool) -> None:
-        self._finishing.append(Finishing(part, *harvest(part, optimiser)))
-        part.waves = []
+    def _step(self, waiting: list[Job], owner: str) -> Counter[str]:
+        def claim(job: Job) -> Claim:
+            _, height, width = job.request.image_shape
+            return Claim(job.owner, len(job.request.measurements) * height * width, job.work, job.work_left)
 
-    def _refine(self) -> None:
-        chosen = finish.next_slice(self._finishing, self.sizes.refined_pixels * self.rows // self.sizes.rows)
-        jobs = list(dict.fromkeys(each.job for each, _ in chosen))
-        several = sum(images.stop - images.start for _, images in chosen) > 1
-        if not self._attempt(jobs, partial(finish.refine, chosen), self.rows if several else None):
-            return
-        for each, _ in chosen:
-            job = each.job
-            if each.refined == each.part.count:
-                self._finishing.remove(each)
-                job.done[each.part.images.start] = each.chains, each.pictures
-                if len(job.done) == len(job.parts):
-                    parts = [job.done[first] for first in sorted(job.done)]
-                    self._defer(job, partial(report, job, parts), self._succeed, heavy=job.images > 64)
+        chosen = choose(waiting, claim, self.sizes.batch_pixels, owner, self._turns)
+        self._turns += 1
+        shares, end = Counter(job.owner for job in chosen), time.monotonic() + TURN
+        while chosen and time.monotonic() < end:
+            # Jobs that have paused catch up first, so that all reach the denoiser together.
+            paused = [job for job in chosen if job.asked is None]
+            for job in paused:
+                self._resume(job, None)
+            calls: defaultdict[torch.Size, list[tuple[Job, Denoise]]] = defaultdict(list)
+            for job in () if paused else chosen:
+                assert isinstance(job.asked, Denoise)
+                calls[job.asked.noisy.shape[1:]].append((job, job.asked))
+            for some in calls.values():
+                self._attempt([job for job, _ in some], partial(self._denoise, some))
+            chosen = [
+                job
+                for job in chosen
+                if self._jobs.get(job.key) is job
+                and not job.alone
+                and not isinstance(job.asked, Compute | Sample)
+            ]
+        return shares
 
-    def _succeed(self, job: Job, result: Result) -> None:
-        self._forget(job)
-        self._outcomes.append(Outcome(job.key, result))
+    def _denoise(self, calls: list[tuple[Job, Denoise]]) -> None:
+        start, (first, _) = time.monotonic(), calls[0]
+        noisy, sigma = (torch.cat(parts) for parts in zip(*(call for _, call in calls), strict=True))
+        clean = first.prior.denoiser(noisy, sigma).split([len(call.sigma) for _, call in calls])
+        self.denoising_seconds += time.monotonic() - start
+        for (job, _), answer in zip(calls, clean, strict=True):
+            self._resume(job, answer)
+
+    def _collect(self, future: Future[Any]) -> None:
+        self._resume(self._later.pop(future), future.result())
+
+    @torch.no_grad()
+    def _resume(self, job: Job, answer: Any) -> None:
+        """Runs a job up to its next pause, and hands what it then asks for to whoever serves that."""
+        try:
+            asked = job.steps.send(answer)
+            # On a CPU, a second thread only takes cores from the batch, so light work is done in turn.
+            while isinstance(asked, Compute) and not (asked.heavy or self.device.type == "cuda"):
+                asked = job.steps.send(asked.function())
+            job.asked = asked
+            if isinstance(asked, Compute):
+                self._later[self._threads.submit(job.owner, asked.function)] = job
+            elif isinstance(asked, Sample):
+                self._latent.enter(job, asked)
+        except StopIteration as end:
+            self._end(job, Outcome(job.key, end.value))
+        except Exception as error:
+            self._end(job, Outcome(job.key, error=self._explain(error)))
 
     def _attempt(self, jobs: Sequence[Job], work: Callable[[], object], rows: int | None = None) -> bool:
-        """Does work for these jobs. If it fails they start again, apart or in less memory, or fail.
+        """Does work for these jobs. If it fails they try again, apart or in less memory, or fail.
 
         `rows` is the size of batch that the work's memory grows with, if it does.
         """
@@ -265,22 +280,22 @@ class Engine:
         smaller = failure.code == "out_of_memory" and rows is not None and rows > 1
         if smaller:
             assert rows is not None
-            self.rows = max(1, rows // 2)
+            self._latent.rows = max(1, rows // 2)
             log.warning("Out of memory with %d chains in a batch; trying %d", rows, self.rows)
         for job in jobs:
             if smaller or len(jobs) > 1:
-                self._withdraw(job)
-                job.alone, job.wave_rows = job.alone or not smaller, min(job.wave_rows, self.rows)
-                self._enter(job, job.observed)
+                job.alone = job.alone or not smaller
+                if isinstance(job.asked, Sample):
+                    self._latent.withdraw(job)
+                    self._latent.enter(job, job.asked)
             else:
-                self._forget(job)
-                self._outcomes.append(Outcome(job.key, error=failure))
+                self._end(job, Outcome(job.key, error=failure))
         return False
 
     def _explain(self, error: Exception) -> JobError:
         require_alive(self.device)
         if isinstance(error, JobError):
-            return error
+            return JobError(error.code, str(error))  # Without the traceback, which holds the job's tensors.
         if isinstance(error, InputError):
             return JobError("invalid", str(error))
         if is_out_of_memory(error):
@@ -293,23 +308,19 @@ class Engine:
         log.error("A job crashed", exc_info=error)
         return JobError("crashed", f"{type(error).__name__}: {str(error)[:500]}")
 
-    def _withdraw(self, job: Job) -> None:
-        for batch in self._batches.values():
-            batch.remove(job)
-        self._drop_idle_batches()
-        self._finishing = [each for each in self._finishing if each.job is not job]
-        for future in [future for future, (owner, _) in self._later.items() if owner is job]:
-            future.cancel()
-            del self._later[future]
-        job.release()
+    def _end(self, job: Job, outcome: Outcome) -> None:
+        self._forget(job)
+        self._outcomes.append(outcome)
 
     def _forget(self, job: Job) -> None:
-        self._withdraw(job)
+        self._latent.withdraw(job)
+        for future in [future for future, asker in self._later.items() if asker is job]:
+            future.cancel()
+            del self._later[future]
+        job.steps.close()
+        job.asked = None
         self._held -= job.nbytes
         del self._jobs[job.key]
         if not self._jobs:
             # Whatever crowded the device has gone.
-            self.rows = self.sizes.rows
-
-    def _drop_idle_batches(self) -> None:
-        self._batches = {key: batch for key, batch in self._batches.items() if batch.waiting}
+            self._latent.rows = self.sizes.rows

@@ -103,14 +103,14 @@ class Graphs:
         rows, width = inputs[0].data.target.shape
         key = (kind, rung(rows), width)
         try:
-            from genrecon.inverse import tabled
+            from genrecon.inverse import grouped_matmul
 
-            tree = (tabled.make_table(segments, reduced), *inputs)
+            tree = (grouped_matmul.make_table(segments, reduced), *inputs)
             if key not in self._graphs:
                 static: Any = each(lambda tensor: tensor.new_zeros(rung(rows), *tensor.shape[1:]), tree)
                 _fill(tree_leaves(static), tree_leaves(tree))
-                projection = tabled.Tabled(static[0], segments[0][0].pixels, width, reduced)
-                tabled.check(projection, segments)
+                projection = grouped_matmul.Tabled(static[0], segments[0][0].pixels, width, reduced)
+                grouped_matmul.check(projection, segments)
                 function = partial(steps, projection, *static[1:])
                 self._graphs[key] = self._proven(function, tree_leaves(static), rows)
         except Exception as error:

@@ -1,55 +1,108 @@
-"""Factored operators, cached within a memory bound."""
+"""Operators made ready on the device, and cached. Jobs with equal operators get one object, and share reads."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Hashable
+import math
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import TypeVar, cast
 
 import torch
 
+from genrecon.engine.cache import Cache, Sized
+from genrecon.engine.job import Compute, JobSteps
 from genrecon.inverse.factored import Factored, factor
-from genrecon.operators import array_id, build
-from genrecon.schema.arrays import Array
-from genrecon.schema.base import Shape
+from genrecon.operators import Operator, array_id, build
+from genrecon.operators.base import digest
+from genrecon.schema.arrays import Array, Upload
+from genrecon.schema.base import InputError, Shape
+from genrecon.schema.request import Request
 from genrecon.schema.sensing import Sensing
+from genrecon.solvers.spectrum import Responses, responses
 
-# A stream of fresh seeds should not fill the whole bound with matrices that nobody asks for again.
-MOST_ENTRIES = 32
+V = TypeVar("V", bound=Sized)
+
+# Work on fewer numbers than this is over before a thread would pay.
+LIGHT = 2**18
 
 
-class OperatorCache:
-    """Safe to use from several threads. Jobs with equal operators get the same object, and so share reads."""
+@dataclass(eq=False)
+class Prepared:
+    """An operator for the solvers in image space."""
 
+    operator: Operator  # on the device
+    fold: Callable[[Array], tuple[Array, float]]
+    fingerprint: str
+    nbytes: int
+    responses: Responses | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """All that `build` needs."""
+
+    sensing: Sensing
+    shape: Shape
+    m: int
+    arrays: tuple[Upload, ...]
+    readings: Array | None = None  # of one image, if the operator calibrates itself
+
+    @classmethod
+    def of(cls, request: Request, arrays: tuple[Upload, ...], image: int = 0) -> "Description":
+        y, calibrating = request.measurements, getattr(request.sensing, "coils", None) == "auto"
+        return cls(
+            request.sensing, request.image_shape, y.shape[1], arrays, y[image] if calibrating else None
+        )
+
+    @property
+    def key(self) -> Hashable:
+        return self.sensing, self.shape, self.m, None if self.readings is None else digest(self.readings)
+
+    @property
+    def size(self) -> int:
+        """About how many numbers it takes to build."""
+        held = self.sensing.matrix_entries(self.shape, self.m) + sum(array.size for array in self.arrays)
+        return int(held + math.prod(self.shape) * (1 if self.readings is None else 64))
+
+    def built(self) -> Operator:
+        # The cache's key holds the ids, so an array must be the one that its id names.
+        for (name, wanted), array in zip(self.sensing.uploads().items(), self.arrays, strict=False):
+            if array_id(array) != wanted:
+                raise InputError(f"sensing.{name}: it is not the `array_id` of the array that was passed")
+        return build(self.sensing, self.shape, self.m, *self.arrays, readings=self.readings)
+
+
+class Operators:
     def __init__(self, device: torch.device, limit: int) -> None:
-        self._device, self._limit = device, limit
-        self._entries: OrderedDict[Hashable, Factored] = OrderedDict()
-        self._building: dict[Hashable, threading.Lock] = {}
-        self._lock = threading.Lock()
+        self.device, self._cache = device, Cache[Sized](limit, strict=True)
 
     @property
     def nbytes(self) -> int:
-        return sum(entry.nbytes for entry in self._entries.values())
-
-    def get(self, spec: Sensing, shape: Shape, m: int, *arrays: Array) -> Factored:
-        key = (spec, shape, m, *map(array_id, arrays))
-        with self._lock:
-            building = self._building.setdefault(key, threading.Lock())
-        try:
-            with building:
-                entry = self._entries.get(key) or factor(build(spec, shape, m, *arrays), self._device)
-                self._remember(key, entry)
-        finally:
-            with self._lock:
-                self._building.pop(key, None)
-        return entry
-
-    def _remember(self, key: Hashable, entry: Factored) -> None:
-        with self._lock:
-            if entry.nbytes <= self._limit:
-                self._entries[key] = entry
-                self._entries.move_to_end(key)
-            while len(self._entries) > MOST_ENTRIES or self.nbytes > self._limit:
-                self._entries.popitem(last=False)
+        return self._cache.nbytes
 
     def clear(self) -> None:
-        with self._lock:
-            self._entries.clear()
+        self._cache.clear()
+
+    def factored(self, described: Description) -> JobSteps[Factored]:
+        """For a generator's chains."""
+        heavy = described.m * math.prod(described.shape) > LIGHT
+        return self._cached(
+            ("factored", described.key), lambda: factor(described.built(), self.device), heavy
+        )
+
+    def prepared(self, described: Description) -> JobSteps[tuple[Prepared, Responses]]:
+        def make() -> Prepared:
+            host = described.built()
+            operator = host.to(self.device)
+            operator.prepare()
+            # Most arrays take half as much on the device.
+            return Prepared(operator, host.without_arrays().fold, host.fingerprint(), host.nbytes)
+
+        ready = yield from self._cached(("prepared", described.key), make, described.size > LIGHT)
+        if ready.responses is None:
+            ready.responses = yield from responses(ready.operator, self.device)
+        return ready, ready.responses
+
+    def _cached(self, key: Hashable, make: Callable[[], V], heavy: bool) -> JobSteps[V]:
+        found = self._cache.find(key)
+        if found is None:
+            found = yield Compute(lambda: self._cache.get(key, make), heavy)
+        return cast(V, found)

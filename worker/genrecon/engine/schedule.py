@@ -1,29 +1,64 @@
-"""Decides which waves run next. There is no tensor here."""
+"""Decides whose work runs next. There is no tensor here."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
-from genrecon.engine.job import Wave
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
 
+# Seconds after which a turn ends at the next pause.
+TURN = 0.02
 # On one turn in this many the oldest job leads, so that a stream of short jobs cannot starve a long one.
 OLDEST_EVERY = 8
 # A job with this many times the leader's work left counts as long beside it.
 LONG = 8
 
 
-def choose(waves: Sequence[Wave], rows: int, turn: int) -> list[Wave]:
-    """The waves for one chunk, from those waiting (oldest first): least work left goes first.
+class FairShare(Generic[K]):
+    """Fair queueing: whoever has had the least time goes next, and a newcomer starts level with them."""
 
-    Every row slows the whole batch, so long jobs get only a few rows beside a short leader.
+    def __init__(self) -> None:
+        self._seconds: dict[K, float] = {}
+
+    def keep(self, waiting: Iterable[K]) -> None:
+        """Forgets all but these."""
+        known = {key: self._seconds.get(key) for key in waiting}
+        least = min((seconds for seconds in known.values() if seconds is not None), default=0.0)
+        self._seconds = {key: -1e-9 if seconds is None else seconds - least for key, seconds in known.items()}
+
+    def next(self, among: Iterable[K]) -> K:
+        return min(among, key=self._seconds.__getitem__)
+
+    def charge(self, key: K, seconds: float) -> None:
+        self._seconds[key] += seconds
+
+
+class Claim(NamedTuple):
+    """On a batch."""
+
+    owner: str
+    size: int
+    work: float  # of the whole job
+    work_left: float
+
+
+def choose(waiting: Sequence[T], claim: Callable[[T], Claim], room: int, owner: str, turn: int) -> list[T]:
+    """One batch for `owner`, from those waiting (oldest first). The job with least work left leads.
+
+    Every row slows the whole batch, so long jobs, and each other owner, get only a small part of it.
     """
+    claims = [(item, claim(item)) for item in waiting]
     if turn % OLDEST_EVERY < OLDEST_EVERY - 1:
-        waves = sorted(waves, key=lambda wave: wave.job.work_left)
-    leader = waves[0].job
-    chosen, spare = [waves[0]], max(waves[0].rows, rows // 8)
-    free = rows - waves[0].rows
-    for wave in waves[1:]:
-        long = wave.job.work_left > LONG * leader.all_chain_steps * leader.cost
-        if wave.rows <= (min(free, spare) if long else free):
-            chosen.append(wave)
-            free -= wave.rows
-            spare -= wave.rows if long else 0
+        claims.sort(key=lambda pair: pair[1].work_left)
+    claims.sort(key=lambda pair: pair[1].owner != owner)
+    (first, leader), *others = claims
+    chosen, spare, free = [first], max(leader.size, room // 8), room - leader.size
+    taken: Counter[str] = Counter()
+    for item, other in others:
+        guest = other.owner != owner or other.work_left > LONG * leader.work
+        if other.size <= (min(free, spare - taken[other.owner]) if guest else free):
+            chosen.append(item)
+            free -= other.size
+            taken[other.owner] += other.size * guest
     return chosen

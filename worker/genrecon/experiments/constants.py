@@ -27,6 +27,7 @@ def constants(
     seed: int,
 ) -> Report:
     name, shape, d = model.manifest.name, model.manifest.generated.shape, model.manifest.generated.latent
+    assert model.generator is not None
     generator, m = differentiable(model.generator, device), measurement_count(model, ratio)
     random = np.random.default_rng(seed)
 

@@ -86,6 +86,7 @@ class Trial(NamedTuple):
 
 
 def decode(model: Model, latents: Array) -> Array:
+    assert model.generator is not None
     with torch.no_grad():
         return np.asarray(model.generator(torch.tensor(latents, dtype=torch.float32)).numpy())
 

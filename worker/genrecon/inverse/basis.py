@@ -14,10 +14,10 @@ from genrecon.operators import Operator
 
 
 class Projection(Protocol):
-    def project(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         """B x: [rows, n] -> [rows, rank]."""
 
-    def lift(self, coordinates: Tensor) -> Tensor:
+    def adjoint(self, coordinates: Tensor) -> Tensor:
         """Bᵀ c: [rows, rank] -> [rows, n]."""
 
 
@@ -44,10 +44,10 @@ class DenseBasis(Basis):
     def rows(self) -> Tensor:
         return self._rows
 
-    def project(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         return torch.nn.functional.linear(images, self._rows)
 
-    def lift(self, coordinates: Tensor) -> Tensor:
+    def adjoint(self, coordinates: Tensor) -> Tensor:
         return coordinates @ self._rows
 
 
@@ -60,12 +60,12 @@ class OperatorBasis(Basis):
 
     @cached_property
     def rows(self) -> Tensor:
-        return self.lift(torch.eye(self.rank, device=self._device))
+        return self.adjoint(torch.eye(self.rank, device=self._device))
 
-    def project(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         return cast(Tensor, self._operator.forward(images))
 
-    def lift(self, coordinates: Tensor) -> Tensor:
+    def adjoint(self, coordinates: Tensor) -> Tensor:
         return cast(Tensor, self._operator.adjoint(coordinates))
 
 
@@ -93,15 +93,16 @@ class Grouped:
         self._bases, self._counts = zip(*merged(segments), strict=True)
         self._width = width
 
-    def project(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         if len(self._bases) == 1:
-            return widen(self._bases[0].project(images), self._width)
+            return widen(self._bases[0].forward(images), self._width)
         groups = zip(self._bases, images.split(self._counts), strict=True)
-        return torch.cat([widen(basis.project(rows), self._width) for basis, rows in groups])
+        return torch.cat([widen(basis.forward(rows), self._width) for basis, rows in groups])
 
-    def lift(self, coordinates: Tensor) -> Tensor:
+    def adjoint(self, coordinates: Tensor) -> Tensor:
         groups = zip(self._bases, coordinates.split(self._counts), strict=True)
         lifted = [
-            basis.lift(rows if basis.rank == self._width else rows[:, : basis.rank]) for basis, rows in groups
+            basis.adjoint(rows if basis.rank == self._width else rows[:, : basis.rank])
+            for basis, rows in groups
         ]
         return lifted[0] if len(lifted) == 1 else torch.cat(lifted)

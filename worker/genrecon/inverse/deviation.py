@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
-from genrecon.inverse.spectrum import transform
+from genrecon.inverse.dct import transform
 from genrecon.schema.base import Shape
 
 

@@ -32,11 +32,11 @@ class Misfit:
 
     def __call__(self, position: Tensor, /) -> Point:
         image, pull_back = self.generator(position)
-        residual = self.projection.project(image) - self.data.target
+        residual = self.projection.forward(image) - self.data.target
         weighted = residual * self.data.weight
         energy = (weighted * residual).sum(1, keepdim=True)
         loss = (residual.square() * self.data.loss_weight).sum(1, keepdim=True)
-        return Point(position, energy, pull_back(self.projection.lift(2 * weighted)), (image, loss))
+        return Point(position, energy, pull_back(self.projection.adjoint(2 * weighted)), (image, loss))
 
     def gauss_newton(self, position: Tensor, /) -> Tensor:
         """2 JᵀWJ, by a pull-back for each measurement or, if that is fewer, a difference for each latent."""
@@ -46,7 +46,7 @@ class Misfit:
             pull_back = self.generator(position)[1]
             units = torch.eye(width, device=position.device)
             jacobian = torch.stack(
-                [pull_back(self.projection.lift(unit.repeat(rows, 1))) for unit in units], 1
+                [pull_back(self.projection.adjoint(unit.repeat(rows, 1))) for unit in units], 1
             )
         else:
             # A wide difference also smooths over the kinks of a ReLU network.
@@ -54,7 +54,7 @@ class Misfit:
             changes = [
                 self.generator(position + nudge)[0] - self.generator(position - nudge)[0] for nudge in nudges
             ]
-            jacobian = torch.stack([self.projection.project(change) / 0.1 for change in changes], 2)
+            jacobian = torch.stack([self.projection.forward(change) / 0.1 for change in changes], 2)
         return 2 * jacobian.mT @ (self.data.weight[:, :, None] * jacobian)
 
     def on_minibatch(self, rank: Tensor, size: Tensor, normal: Tensor) -> "Misfit":

@@ -24,6 +24,8 @@ from genrecon.schema.base import InputError
 WEAKEST = 1e-6
 # Up to this ratio of singular values, the quicker route through A Aᵀ is accurate.
 WELL_CONDITIONED = 1e3
+# Directions up to this much weaker than the strong ones decide whether an operator is like a random one.
+WELL_MEASURED = 30.0
 
 # y [images, m] -> (t [images, rank], the squared length of the part of y that no image can explain)
 Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -55,7 +57,11 @@ def factor(operator: Operator, device: torch.device) -> Factored:
         basis, solve = DenseBasis(rows.to(device, torch.float32)), partial(_solve_dense, left, singular)
         ones, nbytes = matrix.sum(1)[None], left.nbytes + rows.nbytes // 2
     fold = operator.without_arrays().fold
-    incoherent = isinstance(basis, DenseBasis) and is_incoherent(basis.rows, operator.shape)
+    # A blur has no null space to speak of, but noise leaves only its strongest directions.
+    strong = singular > singular.quantile(0.9) / WELL_MEASURED
+    incoherent = isinstance(basis, DenseBasis) and is_incoherent(
+        basis.rows[strong.to(device)], operator.shape
+    )
     white = solve(ones)[0][0]
     return Factored(basis, singular, solve, white, fold, incoherent, operator.fingerprint(), nbytes)
 

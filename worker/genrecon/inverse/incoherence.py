@@ -1,12 +1,12 @@
 """Whether an operator measures like a random one, which message passing relies on.
 
-A random subspace holds the same share, rank/n, of every direction. Masks, blurs, low-order patterns and
-the like hold much more of some pixels, frequencies or Walsh patterns than of others.
+Its leverage scores are then nearly equal, in the pixel and the DCT basis. Those of masks, blurs and low-order
+patterns are not.
 """
 
 from torch import Tensor
 
-from genrecon.inverse.spectrum import cosines, transform
+from genrecon.inverse.dct import cosines, transform
 from genrecon.schema.base import Shape
 
 # How many times a random subspace's variance the shares may have.
@@ -19,7 +19,7 @@ def is_incoherent(rows: Tensor, shape: Shape) -> bool:
     """`rows` is the orthonormal basis B."""
     rank, n = rows.shape
     if not FEWEST <= rank < n:
-        return rank == n
+        return False
     # The constant image is left out: 0/1 patterns measure it in full, which does no harm.
     centred = rows - rows.mean(1, keepdim=True)
     spectral = transform(rows, shape).square().sum(0)[1:]

@@ -1,12 +1,13 @@
 """Measurements in the model's units. This is the one place where pixel ranges are converted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from genrecon.inverse.factored import Factored
 from genrecon.schema.arrays import Array
+from genrecon.schema.request import Request
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,17 @@ class Observed:
     noise_shape: Tensor  # [rank], on the device; its median is 1
     unit: float  # the length in y's units of a unit step of a coordinate whose noise_shape is 1
     outside: Array  # [images]: the part of F that no image can remove
-    noise: Tensor | None  # [images, 1]; None where it has to be estimated
+    noise: Tensor  # [images, 1]; NaN where refinement has to estimate it
+    likely_noise: Tensor  # [images, 1]: what the chains assume
     blank: Tensor  # [rank], on the device: the target that y = 0 gives
     noise_gain: float  # from the noise of one reading to that of A x
+
+    def with_estimate(self, noise: Tensor, decisive: Tensor) -> "Observed":
+        """With an estimate wherever the noise is not known. A decisive one counts as known."""
+        likely = noise.where(self.noise.isnan(), self.noise)
+        # Message passing finds the noise itself, and under a better prior.
+        known = likely.where(decisive & (not self.operator.incoherent), self.noise)
+        return replace(self, noise=known, likely_noise=likely)
 
     def noise_std(self, noise: Array) -> Array:
         """From a noise variance in the model's units to the standard deviation of one reading."""
@@ -56,24 +65,24 @@ class Observed:
 ENOUGH_SURPLUS = 16
 
 
-def observe(
-    operator: Factored,
-    readings: Array,
-    pixel_range: PixelRange,
-    noise_std: float | None,
-    device: torch.device,
-) -> Observed:
-    y, gain = operator.fold(readings)
+def observe(operator: Factored, request: Request, device: torch.device) -> Observed:
+    """`request` is resolved, and its readings have no offset."""
+    assert request.pixel_range is not None
+    pixel_range = PixelRange(*request.pixel_range)
+    half = pixel_range.half * (request.gain if isinstance(request.gain, float) else 1.0)
+    noise_std = request.noise_std if request.noise == "gaussian" else None
+    y, gain = operator.fold(request.measurements)
     coordinates, outside = operator.solve(torch.tensor(y))
-    target = coordinates / pixel_range.half + pixel_range.zero * operator.white
+    target = coordinates / half + pixel_range.zero * operator.white
     typical = operator.singular.median()
-    unit, surplus = float(typical) * pixel_range.half, y.shape[1] - operator.basis.rank
-    noise = None
+    unit, surplus = float(typical) * half, y.shape[1] - operator.basis.rank
+    noise = torch.full_like(outside, torch.nan)
     if noise_std is not None:
         noise = torch.full_like(outside, (gain * noise_std / unit) ** 2)
     elif surplus >= ENOUGH_SURPLUS and outside.min() > 1e-20 * (y**2).sum(1).max():
         # Repeats that agree to the last digit are copies, and say nothing about the noise.
         noise = outside / surplus / unit**2
+    noise = noise.clamp(max=1e12)[:, None].to(device, torch.float32)
     return Observed(
         operator,
         pixel_range,
@@ -81,7 +90,8 @@ def observe(
         (typical / operator.singular).square().clamp(1e-24, 1e24).to(device, torch.float32),
         unit,
         outside.numpy(),
-        None if noise is None else noise.clamp(max=1e12)[:, None].to(device, torch.float32),
+        noise,
+        noise.nan_to_num(0),
         (pixel_range.zero * operator.white).to(device, torch.float32),
         gain,
     )

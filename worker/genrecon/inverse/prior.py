@@ -1,19 +1,35 @@
 """A model made ready on a device."""
 
-import copy
 import time
+import weakref
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from genrecon.inverse import deviation
-from genrecon.inverse.spectrum import coarse_features
+from genrecon.inverse.dct import coarse_features
+from genrecon.priors.denoiser import DeviceDenoiser, load_denoiser
 from genrecon.priors.folded import PullBack
 from genrecon.priors.folder import Model
 from genrecon.priors.generator import Generator, differentiable, is_foldable
+from genrecon.schema.manifest import Generated
 
-BANK = 1024
+# Prior draws among which chains look for a start, and the most numbers that their images may hold.
+BANK, BANK_NUMBERS = 1024, 2**25
+COMPONENTS = 32
+
+
+class Moments(NamedTuple):
+    """A Gaussian fit to the model's images, which are flat."""
+
+    mean: Tensor  # [1, n]
+    loadings: Tensor  # [components, n]: the principal components, at their own size
+    rest: Tensor  # [draws, n]: of what they leave, with a real image's deviation added
+    # The 0.5th, 50th and 99.5th percentiles of the images' darkest and brightest pixels.
+    blacks: Tensor
+    whites: Tensor
 
 
 class Pulsing:
@@ -28,21 +44,49 @@ class Pulsing:
 
 
 class Prior:
+    """What concerns the generator is made when it is first used, and a model may have none."""
+
     def __init__(self, model: Model, device: torch.device, dtype: torch.dtype) -> None:
-        self.model, self.manifest, self.device = model, model.manifest.generated, device
-        self.dtype = dtype if is_foldable(model.generator) else torch.float32
-        self.pulse = time.monotonic()
-        self.exact: Generator = Pulsing(differentiable(model.generator, device), self)
-        self.fast = self.exact
-        if self.dtype != torch.float32:
-            self.fast = Pulsing(differentiable(model.generator, device, dtype), self)
-        statistics = model.statistics or deviation.generic(self.manifest.shape, self.manifest.model_error)
-        self.statistics = {name: tensor.to(device) for name, tensor in statistics.items()}
-        self.features = coarse_features(self.manifest.shape).to(device)
-        # The denoiser stays in single precision: half precision rounds by as much as the error it leaves.
-        self.denoiser = copy.deepcopy(model.denoiser)
-        if self.denoiser is not None:
-            self.denoiser.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model, self.device, self.pulse = model, device, time.monotonic()
+        self.dtype = dtype if model.generator is None or is_foldable(model.generator) else torch.float32
+        # A thumbnail's denoiser stays in single precision: half rounds by as much as the error it leaves.
+        self._denoiser = load_denoiser(model, device, dtype if model.generator is None else torch.float32)
+
+    @property
+    def nbytes(self) -> int:
+        """On the host and on the device, the bank included."""
+        bank = min(BANK_NUMBERS, BANK * self.manifest.pixels) if self.model.generator else 0
+        return 3 * self.model.nbytes + 4 * bank
+
+    @property
+    def denoiser(self) -> DeviceDenoiser:
+        assert self._denoiser is not None
+        return self._denoiser
+
+    @cached_property
+    def manifest(self) -> Generated:
+        return self.model.manifest.generated
+
+    @cached_property
+    def exact(self) -> Generator:
+        return self._generator(torch.float32)
+
+    @cached_property
+    def fast(self) -> Generator:
+        return self.exact if self.dtype == torch.float32 else self._generator(self.dtype)
+
+    def _generator(self, dtype: torch.dtype) -> Generator:
+        assert self.model.generator is not None
+        return Pulsing(differentiable(self.model.generator, self.device, dtype), weakref.proxy(self))
+
+    @cached_property
+    def statistics(self) -> dict[str, Tensor]:
+        measured = self.model.statistics or deviation.generic(self.manifest.shape, self.manifest.model_error)
+        return {name: tensor.to(self.device) for name, tensor in measured.items()}
+
+    @cached_property
+    def features(self) -> Tensor:
+        return coarse_features(self.manifest.shape).to(self.device)
 
     def beat(self) -> None:
         """A sign of life for other threads, so that long work is not taken for a hang."""
@@ -62,13 +106,27 @@ class Prior:
     @cached_property
     def bank(self) -> tuple[Tensor, Tensor]:
         """A fixed set of prior draws and their images, among which chains look for a start."""
-        latents = torch.randn(BANK, self.manifest.latent, generator=torch.Generator().manual_seed(0))
+        count = max(2 * COMPONENTS, min(BANK, BANK_NUMBERS // self.manifest.pixels))
+        latents = torch.randn(count, self.manifest.latent, generator=torch.Generator().manual_seed(0))
         return latents.to(self.device), self.decode(latents.to(self.device))
+
+    @cached_property
+    def moments(self) -> Moments:
+        images, shape = self.bank[1], self.manifest.shape
+        mean, some = images.mean(0, keepdim=True), images[: 2 * COMPONENTS]
+        centred = (images - mean)[:384]
+        directions = torch.linalg.eigh((centred @ centred.T).double())[1][:, -COMPONENTS:].float()
+        loadings = directions.T @ centred
+        white = torch.randn(len(some), 1, some.shape[1], generator=torch.Generator().manual_seed(1))
+        real = deviation.draw(
+            self.statistics, deviation.variance(self.statistics, some, shape), white.to(self.device), shape
+        )
+        rest = centred[: len(some)] - directions[: len(some)] @ loadings + real[:, 0]
+        levels = images.new_tensor([0.005, 0.5, 0.995])
+        extremes = (each.quantile(levels) for each in images.aminmax(dim=1))
+        return Moments(mean, loadings / len(centred) ** 0.5, rest, *extremes)
 
     def denoise(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         """[rows, n] and [rows, 1] -> [rows, n]."""
-        assert self.denoiser is not None
         self.beat()
-        images = noisy.view(-1, *self.manifest.shape).contiguous(memory_format=torch.channels_last)
-        clean: Tensor = self.denoiser(images, sigma[:, 0])
-        return clean.flatten(1)
+        return self.denoiser(noisy.view(-1, *self.manifest.shape), sigma[:, 0]).flatten(1)

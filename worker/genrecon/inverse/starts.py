@@ -39,7 +39,7 @@ def screened(prior: Prior, basis: Basis, data: Data, chains: slice, normal: Tens
     `data` has one row an image, and `normal` one for each of the chains `chains` of each image.
     """
     latents, images = prior.bank
-    seen = basis.project(images)
+    seen = basis.forward(images)
     energy = data.weight @ seen.square().T - 2 * (data.weight * data.target) @ seen.T
     places = torch.arange(chains.start, chains.stop, device=normal.device) % len(latents)
     best = energy.topk(min(chains.stop, len(latents)), largest=False).indices[:, places]

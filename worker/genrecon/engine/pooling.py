@@ -1,4 +1,4 @@
-"""Collects an ended part's chains, judges them, and pools those that can be trusted."""
+"""Collects an ended part's chains, discards the outliers among them, and averages the rest."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from genrecon.engine.job import Part
+from genrecon.diagnostics import chains
+from genrecon.diagnostics.chains import DIVERGED, OK, Course
 from genrecon.engine.outcome import JobError
-from genrecon.inverse import chains
-from genrecon.inverse.chains import DIVERGED, OK, Course
-from genrecon.inverse.evidence import Evidence
+from genrecon.engine.waves import Part
+from genrecon.inverse.pooled import Pooled
 from genrecon.schema.arrays import Array
 from genrecon.schema.sampler import SamplerSpec
 
@@ -29,9 +29,14 @@ class Chains(NamedTuple):
     decoded: Array  # [image, DECODED, n], in [-1, 1]
 
 
-def harvest(part: Part, optimiser: bool) -> tuple[Chains, Evidence]:
-    job = part.job
-    spec, prior, observed, basis = job.request.sampler, job.prior, job.observed, job.observed.operator.basis
+def pool_chains(part: Part, optimiser: bool) -> tuple[Chains, Pooled]:
+    sampling = part.sampling
+    spec, prior, observed, basis = (
+        sampling.spec,
+        sampling.prior,
+        sampling.observed,
+        sampling.observed.operator.basis,
+    )
     ends = [wave.parked[1] for wave in part.waves if wave.parked is not None]
 
     def gathered(tensors: list[Tensor]) -> Tensor:
@@ -58,7 +63,7 @@ def harvest(part: Part, optimiser: bool) -> tuple[Chains, Evidence]:
         prior.decode(wanted.flatten(0, 1)).unflatten(0, (part.count, -1)).split([spec.chains, DECODED], 1)
     )
     target = observed.target[part.images]
-    residual = basis.project(last.flatten(0, 1)).unflatten(0, (part.count, -1)) - target[:, None]
+    residual = basis.forward(last.flatten(0, 1)).unflatten(0, (part.count, -1)) - target[:, None]
     losses = losses[..., 0].astype(np.float64)
     losses[:, :, -1] = (residual.double().square() / observed.noise_shape).sum(2).cpu().numpy()
     losses = losses * observed.unit**2 + observed.outside[part.images, None, None]
@@ -73,22 +78,18 @@ def harvest(part: Part, optimiser: bool) -> tuple[Chains, Evidence]:
         within = (gathered([end.squares for end in ends]) / spec.draws - means.square()).clamp(min=0)
         mean = _pooled(means, used)
         spread = _spread(_pooled(within, used), _pooled((means - mean[:, None]).square(), used), used)
-    evidence = Evidence(
+    pooled = Pooled(
         bases=[basis] * part.count,
-        seeds=[job.seed(1, image) for image in range(part.images.start, part.images.stop)],
+        seeds=[sampling.seed(1, image) for image in range(part.images.start, part.images.stop)],
         target=target,
         measured=torch.ones_like(target),
         noise_shape=observed.noise_shape.expand_as(target),
-        noise=torch.full_like(target[:, :1], torch.nan)
-        if observed.noise is None
-        else observed.noise[part.images],
-        blank=observed.blank.expand_as(target),
+        noise=observed.noise[part.images],
         mean=mean,
         spread=spread,
-        zero=torch.full_like(target[:, :1], observed.pixel_range.zero),
     )
     acceptance = accepted / (spec.steps - spec.warm_up)
-    return Chains(status, latents, losses, features, acceptance, step_size, decoded.cpu().numpy()), evidence
+    return Chains(status, latents, losses, features, acceptance, step_size, decoded.cpu().numpy()), pooled
 
 
 def _spread(within: Tensor, between: Tensor, used: Array) -> Tensor:
@@ -110,7 +111,7 @@ def _reach(spec: SamplerSpec) -> float:
 def _require_survivors(part: Part, status: Array) -> None:
     lost = np.flatnonzero((status == DIVERGED).all(1))
     if len(lost):
-        spec = part.job.request.sampler
+        spec = part.sampling.spec
         remedy = (
             f"lower sampler.step_size (it is {spec.step_size:g}), or leave it out so that it is tuned"
             if spec.step_size is not None

@@ -1,4 +1,4 @@
-"""What refinement knows about a batch of images."""
+"""What refinement starts from: each image's measurements, and the mean and spread of its chains."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from genrecon.inverse.basis import Basis, Grouped, widen
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class Pooled:
     """One row an image. Coordinates past a row's rank are zero in `target` and `measured`."""
 
     bases: Sequence[Basis]
@@ -19,14 +19,12 @@ class Evidence:
     target: Tensor  # [images, width]
     measured: Tensor  # [images, width]: 1 within the rank
     noise_shape: Tensor  # [images, width]
-    blank: Tensor  # [images, width]: the target that y = 0 gives
     noise: Tensor  # [images, 1]; NaN where it is not known
     mean: Tensor  # [images, n]: the chains' estimate
     spread: Tensor  # [images, n]: their variance around it
-    zero: Tensor  # [images, 1]: the user's pixel value 0, in the model's units
 
-    def __getitem__(self, images: slice) -> "Evidence":
-        return Evidence(*(value[images] for value in vars(self).values()))
+    def __getitem__(self, images: slice) -> "Pooled":
+        return Pooled(*(value[images] for value in vars(self).values()))
 
     def projection(self, copies: int = 1) -> Grouped:
         """For `copies` consecutive rows of each image."""
@@ -34,7 +32,7 @@ class Evidence:
 
     def residual(self) -> Tensor:
         """What the chains' estimate leaves unexplained."""
-        return self.target - self.projection().project(self.mean)
+        return self.target - self.projection().forward(self.mean)
 
     def normals(self, stream: int, *shape: int) -> Tensor:
         """[images, *shape]. Each image has its own random streams, so its neighbours do not change it."""
@@ -51,17 +49,15 @@ class Refined(NamedTuple):
     noise: Tensor  # [images, 1]: as known, or as estimated
 
 
-def joined(parts: Sequence[Evidence]) -> Evidence:
+def joined(parts: Sequence[Pooled]) -> Pooled:
     width = max(part.target.shape[1] for part in parts)
-    return Evidence(
+    return Pooled(
         [basis for part in parts for basis in part.bases],
         [seed for part in parts for seed in part.seeds],
         torch.cat([widen(part.target, width) for part in parts]),
         torch.cat([widen(part.measured, width) for part in parts]),
         torch.cat([widen(part.noise_shape, width) for part in parts]),
-        torch.cat([widen(part.blank, width) for part in parts]),
         torch.cat([part.noise for part in parts]),
         torch.cat([part.mean for part in parts]),
         torch.cat([part.spread for part in parts]),
-        torch.cat([part.zero for part in parts]),
     )

@@ -8,14 +8,17 @@ likelihood by fixed-point iteration).
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from genrecon.inverse import deviation
-from genrecon.inverse.evidence import Evidence, Refined
+from genrecon.inverse.dct import transform
+from genrecon.inverse.pooled import Pooled, Refined
 from genrecon.inverse.prior import Prior
-from genrecon.inverse.spectrum import transform
+from genrecon.operators.conjugate_gradients import conjugate_gradients
+from genrecon.solvers.steps import Steps
 
 SIMULATIONS = 12
 ROUNDS = 6
@@ -27,11 +30,11 @@ BELIEF = 0.15
 SPARSE_TAILS = 2.05
 
 
-def residual_step(prior: Prior, evidence: Evidence, usual: Tensor) -> Refined:
+def residual_step(prior: Prior, pooled: Pooled, usual: Tensor) -> Steps[Refined]:
     """`usual` is each pixel's variance around a generated image, to which the chains' spread is added."""
-    shape, count = prior.manifest.shape, len(evidence.mean)
-    projection, measured = evidence.projection(1 + SIMULATIONS), evidence.measured[:, None]
-    expected = usual + evidence.spread
+    shape, count = prior.manifest.shape, len(pooled.mean)
+    projection, measured = pooled.projection(1 + SIMULATIONS), pooled.measured[:, None]
+    expected = usual + pooled.spread
     amplitude, spectrum = expected.sqrt()[:, None], prior.statistics["spectrum"]
 
     def rowwise(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
@@ -41,29 +44,29 @@ def residual_step(prior: Prior, evidence: Evidence, usual: Tensor) -> Refined:
         colour = lambda flat: transform(transform(flat, shape) * spectrum, shape, inverse=True)  # noqa: E731
         return amplitude * rowwise(colour, amplitude * images)
 
-    def gram(weights: Tensor) -> Tensor:
-        prior.beat()
-        return rowwise(projection.project, covariance(rowwise(projection.lift, weights)))
+    def regularised(ridge: Tensor, weights: Tensor) -> Tensor:
+        return rowwise(projection.forward, covariance(rowwise(projection.adjoint, weights))) + ridge * weights
 
-    white = evidence.normals(0, 1 + SIMULATIONS, evidence.mean.shape[1])
+    white = pooled.normals(0, 1 + SIMULATIONS, pooled.mean.shape[1])
     drawn = deviation.draw(prior.statistics, expected, white, shape)
-    seen = rowwise(projection.project, drawn)
+    seen = rowwise(projection.forward, drawn)
     diagonal = seen.square().mean(1, keepdim=True)
     # A rank never exceeds n, and drawing n numbers keeps the stream independent of the batch's width.
-    jitter = evidence.normals(1, 1 + SIMULATIONS, evidence.mean.shape[1])[:, :, : measured.shape[2]]
-    noise_shape, real = evidence.noise_shape[:, None], evidence.residual()[:, None]
+    jitter = pooled.normals(1, 1 + SIMULATIONS, pooled.mean.shape[1])[:, :, : measured.shape[2]]
+    noise_shape, real = pooled.noise_shape[:, None], pooled.residual()[:, None]
 
-    unknown, rank = evidence.noise.isnan()[:, None], measured.sum(2, keepdim=True)
+    unknown, rank = pooled.noise.isnan()[:, None], measured.sum(2, keepdim=True)
     guess = 0.3 * (real.square() / noise_shape.clamp(min=1)).sum(2, keepdim=True) / rank
-    noise = torch.where(unknown, guess, evidence.noise[:, None])
+    noise = torch.where(unknown, guess, pooled.noise[:, None])
     size, belief = torch.ones_like(noise), 4 + BELIEF * rank * unknown
     weights = torch.zeros_like(seen)
     for round_ in range(ROUNDS + 1):
         ridge = noise * noise_shape / size + 1e-6 * diagonal
         given = torch.cat([real / size.sqrt(), (seen + ridge.sqrt() * jitter)[:, 1:]], 1)
         iterations = ITERATIONS if round_ < ROUNDS else 2 * ITERATIONS
-        weights, left = _conjugate_gradients(
-            gram, ridge, measured / (diagonal + ridge + 1e-30), given, weights, iterations
+        scaling = measured / (diagonal + ridge + 1e-30)
+        weights, left = yield from conjugate_gradients(
+            partial(regularised, ridge), partial(torch.mul, scaling), given, weights, iterations
         )
         if round_ < ROUNDS:
             by_noise = (ridge * weights.square()).sum(2, keepdim=True)
@@ -74,34 +77,12 @@ def residual_step(prior: Prior, evidence: Evidence, usual: Tensor) -> Refined:
 
     # What the iteration left unexplained is added directly, so exact measurements are met exactly.
     rest = left * diagonal / (diagonal + ridge + 1e-30)
-    found = covariance(rowwise(projection.lift, weights)) + rowwise(projection.lift, rest)
+    found = covariance(rowwise(projection.adjoint, weights)) + rowwise(projection.adjoint, rest)
     errors = (found - drawn)[:, 1:].square().mean(1)
-    wider = (usual + deviation.widened(evidence.spread, shape)) / expected
+    wider = (usual + deviation.widened(pooled.spread, shape)) / expected
     even = expected.mean(1, keepdim=True).square() / expected.square().mean(1, keepdim=True)
     hidden = (measured * ridge / (diagonal + ridge + 1e-30)).sum(2) / rank[:, 0]
     tails = 1 + (SPARSE_TAILS - 1) * (1 - even) * (1 - 0.6 * hidden)
     # The chains absorb much of a sparse deviation, so there a small residual is no sign of a small error.
     variance = tails * errors * size[:, 0].maximum(size[:, 0] ** even.square()) * wider.clamp(min=1)
-    return Refined(evidence.mean + size[:, 0].sqrt() * found[:, 0], variance, noise[:, 0])
-
-
-def _conjugate_gradients(
-    gram: Callable[[Tensor], Tensor],
-    ridge: Tensor,
-    inverse_diagonal: Tensor,
-    given: Tensor,
-    start: Tensor,
-    count: int,
-) -> tuple[Tensor, Tensor]:
-    """Improves `start` towards (gram + ridge)⁻¹ given. Also returns what is left of `given`."""
-    solution, left = start, given - gram(start) - ridge * start
-    direction = inverse_diagonal * left
-    length = (left * direction).sum(2, keepdim=True)
-    for _ in range(count):
-        applied = gram(direction) + ridge * direction
-        step = length / (direction * applied).sum(2, keepdim=True).clamp(min=1e-30)
-        solution, left = solution + step * direction, left - step * applied
-        scaled = inverse_diagonal * left
-        previous, length = length, (left * scaled).sum(2, keepdim=True)
-        direction = scaled + length / previous.clamp(min=1e-30) * direction
-    return solution, left
+    return Refined(pooled.mean + size[:, 0].sqrt() * found[:, 0], variance, noise[:, 0])

@@ -1,6 +1,6 @@
 """Vector approximate message passing with the model's denoiser (Rangan, Schniter and Fletcher, 2019).
 
-Two experts take turns, each handing on only what it added: the measurements, and the denoiser. If A is
+It alternates an LMMSE step and a denoising step, each with the Onsager correction. If A is
 like a random matrix, what the denoiser receives is the true image plus white noise of a known level, and
 its divergence there gives its own error. The noise of y need not be known, because that level is measured
 on the residual.
@@ -11,11 +11,11 @@ from torch import Tensor
 
 from genrecon.inverse.basis import Projection
 from genrecon.inverse.deviation import blur
-from genrecon.inverse.evidence import Evidence, Refined
 from genrecon.inverse.noise import fitted_variance, variance_beside_noise
+from genrecon.inverse.pooled import Pooled, Refined
 from genrecon.inverse.prior import Prior
-from genrecon.priors.networks import Denoiser
 from genrecon.schema.base import Shape
+from genrecon.solvers.steps import Steps
 
 ROUNDS = 36
 # The last rounds are averaged, which removes the jitter of the random probes.
@@ -27,19 +27,19 @@ PROBE = 0.2
 MARGIN = 1.3
 
 
-def vamp(prior: Prior, evidence: Evidence) -> Refined:
-    projection, n, measured = evidence.projection(), evidence.mean.shape[1], evidence.measured
-    unknown, declared = evidence.noise.isnan(), evidence.noise.nan_to_num(0) * evidence.noise_shape
+def vamp(prior: Prior, pooled: Pooled) -> Steps[Refined]:
+    projection, n, measured = pooled.projection(), pooled.mean.shape[1], pooled.measured
+    unknown, declared = pooled.noise.isnan(), pooled.noise.nan_to_num(0) * pooled.noise_shape
     rank = measured.sum(1, keepdim=True)
-    brightness = projection.project(torch.ones_like(evidence.mean)).square()
-    guess, history = evidence.mean, []
-    error = first_error = evidence.spread.mean(1, keepdim=True) + prior.manifest.model_error
-    for probe in evidence.normals(2, ROUNDS, n).sign().unbind(1):
-        residual = evidence.target - projection.project(guess)
+    brightness = projection.forward(torch.ones_like(pooled.mean)).square()
+    guess, history = pooled.mean, []
+    error = first_error = pooled.spread.mean(1, keepdim=True) + prior.manifest.model_error
+    for probe in pooled.normals(2, ROUNDS, n).sign().unbind(1):
+        residual = pooled.target - projection.forward(guess)
         squares = residual.square()
         own = variance_beside_noise(squares, declared, measured, error)
         total = torch.where(
-            unknown, fitted_variance(squares, 1e-10, evidence.noise_shape, measured), own + declared
+            unknown, fitted_variance(squares, 1e-10, pooled.noise_shape, measured), own + declared
         )
         # The denoiser meets the noise that was drawn, not the noise that was expected.
         total = total * (squares / total).sum(1, keepdim=True) / rank + 1e-12
@@ -51,14 +51,14 @@ def vamp(prior: Prior, evidence: Evidence) -> Refined:
         # Without the noise, the denoiser's word is the only way to tell the guess's error from it.
         own = torch.where(unknown, error, own).minimum(typical)
         level = (typical * n / rank - own).clamp(min=0)
-        # Evidence too weak for the denoiser's range is scaled down into it.
-        shrink = (Denoiser.MAX_SIGMA**2 / level).clamp(max=1)
-        step = projection.lift(residual * precision) * (shrink * n / information)
+        # Pooled too weak for the denoiser's range is scaled down into it.
+        shrink = (prior.denoiser.max_sigma**2 / level).clamp(max=1)
+        step = projection.adjoint(residual * precision) * (shrink * n / information)
         # 0/1 patterns measure the mean brightness in full, so it needs none of the gain that the rest does.
         gain = (precision * brightness).sum(1, keepdim=True) * shrink / information
         noisy, level = guess + step - step.mean(1, keepdim=True) * (1 - 1 / gain.clamp(min=1)), level * shrink
 
-        sigma = level.sqrt().clamp(min=Denoiser.MIN_SIGMA)
+        sigma = level.sqrt().clamp(min=prior.denoiser.min_sigma)
         pair = torch.cat([noisy, noisy + PROBE * sigma * probe])
         clean, nudged = prior.denoise(pair, sigma.repeat(2, 1)).clamp(-1, 1).chunk(2)
         response = (nudged - clean) / (PROBE * sigma)
@@ -68,18 +68,19 @@ def vamp(prior: Prior, evidence: Evidence) -> Refined:
         # Below its least level, the denoiser errs more than the true level says.
         mse = level.lerp(sigma.square(), 0.3) * divergence
         history.append((clean, response.square(), mse, typical - error, shrink))
+        yield None
     image, response, mse, noise, shrink = (
         torch.stack(each).mean(0) for each in zip(*history[-AVERAGED:], strict=True)
     )
 
     # Scaled-down evidence adds the same noise round after round, so chains that were told of it do better.
     weak = (2 * (1 - shrink)).clamp(max=1)
-    image = image.lerp(evidence.mean, weak * ~unknown)
+    image = image.lerp(pooled.mean, weak * ~unknown)
     mse = (MARGIN * mse).lerp(first_error, torch.where(unknown, weak / 2, weak))
-    noise = torch.where(unknown, noise.clamp(min=0), evidence.noise)
-    trust = measured * (mse + 1e-12) / (mse + 1e-12 + noise * evidence.noise_shape)
-    where = _error_map(response, evidence.spread, weak, prior.manifest.shape)
-    missing = trust * (evidence.target - projection.project(image))
+    noise = torch.where(unknown, noise.clamp(min=0), pooled.noise)
+    trust = measured * (mse + 1e-12) / (mse + 1e-12 + noise * pooled.noise_shape)
+    where = _error_map(response, pooled.spread, weak, prior.manifest.shape)
+    missing = trust * (pooled.target - projection.forward(image))
     return Refined(image + _correction(projection, missing, where), mse * where, noise)
 
 
@@ -87,11 +88,11 @@ def _correction(projection: Projection, missing: Tensor, where: Tensor) -> Tenso
     """A change that supplies the `missing` coordinates, mostly from the pixels that are in doubt."""
     change = torch.zeros_like(where)
     for _ in range(4):
-        direction = where * projection.lift(missing)
-        seen = projection.project(direction)
+        direction = where * projection.adjoint(missing)
+        seen = projection.forward(direction)
         length = (missing * seen).sum(1, keepdim=True) / seen.square().sum(1, keepdim=True).clamp(min=1e-30)
         change, missing = change + length * direction, missing - length * seen
-    return change + projection.lift(missing)
+    return change + projection.adjoint(missing)
 
 
 def _error_map(response: Tensor, spread: Tensor, weak: Tensor, shape: Shape) -> Tensor:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from genrecon.inverse.convergence import ess, r_hat
+from genrecon.diagnostics.convergence import ess, r_hat
 
 
 @pytest.mark.parametrize("chains", [1, 2, 5])

@@ -73,10 +73,10 @@ class Tabled:
     def __init__(self, table: Tensor, pixels: int, width: int, reduced: bool) -> None:
         self.table, self.pixels, self.width, self.reduced = table, pixels, width, reduced
 
-    def project(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         return self._multiply(images, self.width, lift=False)
 
-    def lift(self, coordinates: Tensor) -> Tensor:
+    def adjoint(self, coordinates: Tensor) -> Tensor:
         return self._multiply(coordinates, self.pixels, lift=True)
 
     def _multiply(self, source: Tensor, columns: int, lift: bool) -> Tensor:
@@ -91,6 +91,6 @@ def check(tabled: Tabled, segments: Segments) -> None:
     rows, plain = sum(count for _, count in segments), Grouped(segments, tabled.width)
     index = torch.arange(len(tabled.table) * tabled.pixels, device=tabled.table.device)
     images = (index % 1009 * 0.7).sin().view(-1, tabled.pixels)
-    got, wanted = tabled.lift(tabled.project(images))[:rows], plain.lift(plain.project(images[:rows]))
+    got, wanted = tabled.adjoint(tabled.forward(images))[:rows], plain.adjoint(plain.forward(images[:rows]))
     if not (got - wanted).norm() <= (1e-2 if tabled.reduced else 1e-4) * images[:rows].norm():
         raise RuntimeError("the operator kernels disagree with the plain products")

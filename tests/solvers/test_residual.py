@@ -1,11 +1,13 @@
 import pytest
 import torch
 
-from genrecon.inverse import deviation, residual
+from genrecon.inverse import deviation
 from genrecon.inverse.basis import DenseBasis
-from genrecon.inverse.evidence import Evidence
+from genrecon.inverse.dct import transform
+from genrecon.inverse.pooled import Pooled
 from genrecon.inverse.prior import Prior
-from genrecon.inverse.spectrum import transform
+from genrecon.solvers import residual
+from genrecon.solvers.steps import run
 from tests.parts import CPU, Linear, Models
 
 SHAPE, N, RANK, IMAGES = (3, 12, 12), 432, 150, 12
@@ -21,10 +23,8 @@ def test_it_is_the_gaussian_posterior_when_the_deviation_is_gaussian(noise, decl
     target = truth @ rows.T + noise**0.5 * torch.randn(IMAGES, RANK)
     ones, zeros = torch.ones(IMAGES, RANK), torch.zeros(IMAGES, N)
     given = torch.full((IMAGES, 1), noise if declared else torch.nan)
-    evidence = Evidence(
-        [DenseBasis(rows)] * IMAGES, range(0, 120, 10), target, ones, ones, ones, given, zeros, zeros, given
-    )
-    found = residual.residual_step(prior, evidence, usual.expand(IMAGES, -1))
+    evidence = Pooled([DenseBasis(rows)] * IMAGES, range(0, 120, 10), target, ones, ones, given, zeros, zeros)
+    found = run(residual.residual_step(prior, evidence, usual.expand(IMAGES, -1)))
 
     root = (transform(torch.eye(N), SHAPE) * prior.statistics["spectrum"].sqrt() * usual.sqrt().T).double()
     covariance, rows = root @ root.T, rows.double()

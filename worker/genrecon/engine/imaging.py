@@ -1,0 +1,133 @@
+"""The stage in image space: runs `solvers.recover` on a job's images, a group at a time."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from genrecon.diagnostics import conventions
+from genrecon.diagnostics.conventions import Evidence, Verdict
+from genrecon.engine.device import Sizes
+from genrecon.engine.image_report import Found, image_report
+from genrecon.engine.job import Compute, Job, JobSteps, stream_seed
+from genrecon.engine.operators import LIGHT, Description, Operators
+from genrecon.engine.tiling import in_pieces
+from genrecon.schema.arrays import Upload
+from genrecon.schema.request import Request
+from genrecon.schema.result import Result
+from genrecon.schema.sampler import AnnealedLangevin
+from genrecon.solvers.readings import interpret
+from genrecon.solvers.recover import EFFORTS, Guess, Readings, Settings, recover
+
+# The arrays of an image's size that the solver holds at its largest, in single precision.
+LIVE_ARRAYS = 30
+# An operator larger than this is not built again under other conventions.
+LARGEST_COMPARED = 2**23
+# Of the draws that give the error bars after a generator's chains.
+REFINING_SAMPLER = AnnealedLangevin(steps=12, chains=2)
+
+
+def _group(request: Request, sizes: Sizes) -> int:
+    """How many images are solved together. An operator that calibrates itself differs for each."""
+    _, height, width = request.image_shape
+    if getattr(request.sensing, "coils", None) == "auto":
+        return 1
+    return max(1, min(len(request.measurements), sizes.batch_pixels // (height * width)))
+
+
+def working_bytes(request: Request, sizes: Sizes) -> int:
+    numbers = math.prod(request.image_shape) + int(request.measurements[0].nbytes) // 16
+    return 4 * LIVE_ARRAYS * numbers * _group(request, sizes)
+
+
+def solve(
+    job: Job, request: Request, operators: Operators, sizes: Sizes, start: Result | None = None
+) -> JobSteps[Result]:
+    """`start` is the result of a generator's chains, if they ran."""
+    prior, (_, height, width), y = job.prior, request.image_shape, request.measurements
+    spec = request.sampler if isinstance(request.sampler, AnnealedLangevin) else REFINING_SAMPLER
+    settings = Settings(
+        EFFORTS[request.effort],
+        spec.chains,
+        spec.steps,
+        request.pixel_range if request.gain != "auto" else None,
+        fills_range=prior.model.generator is not None,
+        rows=sizes.batch_pixels // (height * width),
+    )
+    job.work = (
+        len(y)
+        * height
+        * width
+        * settings.passes(
+            noise_known=(request.poisson_factor if request.noise == "poisson" else request.noise_std)
+            is not None
+        )
+    )
+    tile = min(sizes.tile_pixels, sizes.memory // 4 // prior.denoiser.bytes_per_pixel)
+    group, found = _group(request, sizes), []
+    verdicts: list[Verdict] = []
+    for first in range(0, len(y), group):
+        some = slice(first, first + group)
+        described = Description.of(request, job.arrays, first)
+        ready, known = yield from operators.prepared(described)
+        readings, calibration = interpret(request, some, ready.operator, ready.fold, known)
+        yield None
+        if start is None:
+            verdicts += yield from _judged_readings(described, readings, operators)
+
+        def on_round(pixels: int = len(y[some]) * height * width) -> None:
+            job.done += pixels
+
+        random = torch.Generator(prior.device).manual_seed(stream_seed(request, 2, first))
+        guess = None if start is None else _guess(start, some, prior.device)
+        steps = recover(ready.operator, known, readings, settings, random, on_round, guess)
+        recovered = yield from in_pieces(steps, tile, prior.denoiser.margin)
+        found.append(Found.of(recovered, calibration, ready))
+        del recovered, readings
+    heavy = y.shape[0] * math.prod(request.image_shape) > 4 * LIGHT
+    result: Result = yield Compute(
+        partial(image_report, request, prior, found, verdicts, ready.fingerprint, start), heavy
+    )
+    return result
+
+
+def _guess(start: Result, some: slice, device: torch.device) -> Guess:
+    images, std = (torch.tensor(array[some], device=device).flatten(1) for array in (start.images, start.std))
+    return Guess(images, std.double().square().mean(1, keepdim=True))
+
+
+def judged(
+    described: Description, own: Evidence, weigh: Callable[[Description], JobSteps[Evidence]]
+) -> JobSteps[list[Verdict]]:
+    """Compares the evidence for the declared conventions with that for the usual other ones."""
+    rivals = {}
+    if own.doubtful.any() and described.size <= LARGEST_COMPARED and described.readings is None:
+        for name, sensing in conventions.alternatives(
+            described.sensing, described.shape, bool(own.unexplained.any())
+        ):
+            rivals[name] = yield from weigh(replace(described, sensing=sensing))
+    return conventions.verdicts(own, rivals)
+
+
+def judged_by_spectrum(
+    request: Request, arrays: tuple[Upload, ...], operators: Operators
+) -> JobSteps[list[Verdict]]:
+    described = Description.of(request, arrays)
+    ready, known = yield from operators.prepared(described)
+    readings, _ = interpret(request, slice(None), ready.operator, ready.fold, known)
+    return (yield from _judged_readings(described, readings, operators))
+
+
+def _judged_readings(
+    described: Description, readings: Readings, operators: Operators
+) -> JobSteps[list[Verdict]]:
+    def weigh(other: Description) -> JobSteps[Evidence]:
+        ready, known = yield from operators.prepared(other)
+        yield None
+        return conventions.spectral(
+            ready.operator, known, readings.target, readings.variance.total.nan_to_num(0)
+        )
+
+    return (yield from judged(described, (yield from weigh(described)), weigh))

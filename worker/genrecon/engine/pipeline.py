@@ -1,0 +1,133 @@
+"""The stages of one job. Under a generator: latent chains, then refinement. With a denoiser alone: `imaging`."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from genrecon.diagnostics import conventions
+from genrecon.diagnostics.conventions import Evidence
+from genrecon.diagnostics.warnings import reading_checks, warnings
+from genrecon.engine import blocks, imaging
+from genrecon.engine.device import Sizes
+from genrecon.engine.job import Compute, Job, JobSteps, Sample
+from genrecon.engine.operators import LIGHT, Description, Operators
+from genrecon.engine.report import report
+from genrecon.engine.waves import Sampling
+from genrecon.inverse.factored import Factored
+from genrecon.inverse.marginal import marginal
+from genrecon.inverse.observed import Observed, observe
+from genrecon.inverse.prior import Prior
+from genrecon.schema import limits
+from genrecon.schema.arrays import Array
+from genrecon.schema.request import Request
+from genrecon.schema.result import Result
+from genrecon.schema.sampler import AnnealedLangevin
+from genrecon.solvers.readings import interpret
+from genrecon.solvers.refine import method
+
+# An unknown gain is first overestimated by this much, so that the trial image's white is not clipped.
+HEADROOM = 1.6
+# The gain counts as found if the generator's images have their white within this of each other.
+STEADY_WHITE = 0.1
+
+
+def solve(job: Job, operators: Operators, sizes: Sizes) -> JobSteps[Result]:
+    request = job.request
+    if isinstance(request.sampler, AnnealedLangevin):
+        return (yield from imaging.solve(job, request, operators, sizes))
+    offsets = np.full(len(request.measurements), request.offset if isinstance(request.offset, float) else 0.0)
+    if request.offset == "auto":
+        ready, known = yield from operators.prepared(Description.of(request, job.arrays))
+        offsets = interpret(request, slice(None), ready.operator, ready.fold, known)[1].offset
+    plain = request.model_copy(
+        update={"measurements": request.measurements - offsets[:, None], "offset": 0.0}
+    )
+    if request.gain == "auto":
+        plain = plain.model_copy(update={"gain": (yield from _gain(job, plain, operators, sizes))})
+    result = yield from _generated(job, plain, operators, sizes)
+    return _as_asked(result, request, offsets, job.prior)
+
+
+def _as_asked(result: Result, request: Request, offsets: Array, prior: Prior) -> Result:
+    summary, whites, none = result.summary, prior.moments.whites, 0 * offsets
+    more = warnings(
+        reading_checks(request, none, none, gain_is_known=bool(whites[1] - whites[0] < STEADY_WHITE))
+    )
+    gain = summary.resolved.request.gain or 1.0
+    resolved = summary.resolved.model_copy(
+        update={"request": request.recipe, "offset": offsets.tolist(), "gain": [gain] * len(offsets)}
+    )
+    summary = summary.model_copy(update={"resolved": resolved, "warnings": [*summary.warnings, *more]})
+    return replace(result, summary=summary)
+
+
+def _gain(job: Job, request: Request, operators: Operators, sizes: Sizes) -> JobSteps[float]:
+    """Matches the power of y to that of the generator's images, and then a trial image's white to theirs."""
+    prior, request = job.prior, request.model_copy(update={"measurements": request.measurements[:4]})
+    inner = _for_generator(request, prior)
+    factored = yield from operators.factored(Description.of(inner, job.arrays))
+    observed = observe(factored, inner, prior.device)
+    powers = [
+        ((each - observed.blank).square() / observed.noise_shape).mean()
+        for each in (observed.target, factored.basis.forward(prior.bank[1]))
+    ]
+    first = HEADROOM * float((powers[0] / powers[1]).sqrt()) or 1.0
+    trial = yield from _generated(job, request.model_copy(update={"gain": first}), operators, sizes)
+    wanted = observed.pixel_range.centre + observed.pixel_range.half * float(prior.moments.whites[1])
+    found = float(np.median(np.quantile(trial.images.reshape(len(trial.images), -1), 0.99, axis=1)))
+    return first * found / wanted if found > 0 and wanted > 0 else first
+
+
+def _for_generator(request: Request, prior: Prior) -> Request:
+    own = prior.manifest.shape
+    return request if request.shape == own else blocks.for_each_block(request, own)
+
+
+def _generated(job: Job, request: Request, operators: Operators, sizes: Sizes) -> JobSteps[Result]:
+    prior, inner = job.prior, _for_generator(request, job.prior)
+    described, whole = Description.of(inner, job.arrays), inner is request
+    heavy = inner.measurements.size > LIGHT or len(inner.measurements) > 64
+    factored = yield from operators.factored(described)
+    observed, own = yield Compute(partial(_observed, factored, inner, prior), heavy)
+
+    def weigh(other: Description) -> JobSteps[Evidence]:
+        rival = yield from operators.factored(other)
+        evidence: Evidence = (yield Compute(partial(_observed, rival, inner, prior), heavy))[1]
+        return evidence
+
+    if whole:
+        verdicts = yield from imaging.judged(described, own, weigh)
+    else:
+        verdicts = yield from imaging.judged_by_spectrum(request, job.arrays, operators)
+    how = method(request, prior, whole and factored.incoherent)
+    first = how if how != "admm" else "residual" if whole else "none"
+    sampling: Sampling = yield Sample(inner.model_copy(update={"refine": first}), observed)
+    result: Result = yield Compute(partial(report, sampling, request, verdicts), heavy)
+    del sampling
+    if how == "admm":
+        result = yield from imaging.solve(job, request, operators, sizes, result)
+    return result
+
+
+def _observed(factored: Factored, request: Request, prior: Prior) -> tuple[Observed, Evidence]:
+    observed = observe(factored, request, prior.device)
+    found = marginal(observed, prior)
+    signal = ((observed.target - observed.blank).square() / observed.noise_shape).median(1).values
+    evidence = conventions.under_generator(found, drowned=observed.noise[:, 0] > 0.5 * signal)
+    return observed.with_estimate(found.noise, found.decisive), evidence
+
+
+def fraction(job: Job, sampling: Sampling | None) -> float:
+    """How much of a job is done. Beside latent chains, the solver in image space counts as a fifth."""
+    solved = min(1.0, job.done / job.work)
+    if isinstance(job.request.sampler, AnnealedLangevin):
+        return solved
+    job.sampled = max(job.sampled, sampling.fraction if sampling else 0.0)
+    return 0.8 * job.sampled + 0.2 * solved
+
+
+def held_bytes(request: Request, prior: Prior, sizes: Sizes) -> int:
+    """What a resolved request holds at its largest, apart from its rows of the latent batch."""
+    held = 3 * limits.result_bytes(request, prior.model.manifest) + 16 * limits.matrix_entries(request)
+    return held + imaging.working_bytes(request, sizes)

@@ -1,0 +1,59 @@
+"""Cuts a solver's calls of the denoiser into pieces of bounded memory and time."""
+
+import math
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from genrecon.solvers.steps import Denoise, Steps, T
+
+
+def in_pieces(steps: Steps[T], pixels: int, margin: int) -> Steps[T]:
+    """The same steps, with no call over `pixels` positions. Tiles overlap by `margin` on each side."""
+    answer: Any = None
+    try:
+        while True:
+            asked = steps.send(answer)
+            answer = (yield) if asked is None else (yield from _denoised(asked, pixels, margin))
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    finally:
+        steps.close()
+
+
+def _denoised(asked: Denoise, pixels: int, margin: int) -> Steps[Tensor]:
+    noisy, sigma = asked
+    rows, _, height, width = noisy.shape
+    if rows * height * width <= pixels:
+        whole: Tensor = yield asked
+        return whole
+    down = _spans(height, max(math.isqrt(pixels), pixels // width), margin)
+    across = _spans(width, pixels // (down[0][0].stop - down[0][0].start), margin)
+    together = max(1, pixels // (height * width))
+    clean = torch.empty_like(noisy)
+    for first, (read_down, kept_down), (read_across, kept_across) in product(
+        range(0, rows, together), down, across
+    ):
+        some = slice(first, first + together)
+        tile: Tensor = yield Denoise(noisy[some, :, read_down, read_across], sigma[some])
+        clean[some, :, read_down, read_across][:, :, kept_down, kept_across] = tile[
+            :, :, kept_down, kept_across
+        ]
+    return clean
+
+
+def _spans(size: int, most: int, margin: int) -> list[tuple[slice, slice]]:
+    """Tiles of one length along an axis: what each reads, and the part of that which it writes."""
+    most = max(most, 4 * margin, 8)
+    if size <= most:
+        return [(slice(0, size), slice(0, size))]
+    count = math.ceil((size - 2 * margin) / (most - 2 * margin))
+    length = math.ceil((size - 2 * margin) / count) + 2 * margin
+    starts = [index * (size - length) // (count - 1) for index in range(count)]
+    return [
+        (slice(start, start + length), slice(margin if start else 0, length - margin * (start != starts[-1])))
+        for start in starts
+    ]

@@ -1,0 +1,128 @@
+"""What the readings are, beside A x: their offset, their noise, and which of them cannot be used."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from genrecon.operators import Operator
+from genrecon.solvers import spectrum
+from genrecon.solvers.splitting import Problem, Split, advance
+from genrecon.solvers.steps import Steps
+
+# Standard errors from zero at which an offset is believed, if nobody asked for one.
+CLEAR = 8.0
+# A reading is an outlier if its multiplier is this many times those of its neighbours in y, and of all.
+OUTLYING, NEIGHBOURS = 7.0, 32
+# Readings are saturated if at least this many, and this many times those at the next value, tie at the top.
+FEWEST_TIES, MORE_TIES = 4, 3
+# The variance of a reading that is left out, on [-1, 1].
+UNUSED = 1e4
+# The variance of a photon count that is predicted to be zero, against that of an average one.
+DARK = 0.03
+# The size of the perturbation by which the twin's readings differ, on [-1, 1].
+PROBE = 0.03
+# One step of Fisher scoring may divide the variance by this at most, since too little noise does most harm.
+STEEPEST_FALL = 30.0
+
+
+class Variance(NamedTuple):
+    """Each reading's variance is known + scale · shape. The arrays are [rows, 1] or [rows, m]."""
+
+    known: Tensor
+    shape: Tensor
+    scale: Tensor
+
+    @property
+    def total(self) -> Tensor:
+        return self.known + self.scale * self.shape
+
+
+def offset(
+    operator: Operator, target: Tensor, constant: Tensor, known: spectrum.Responses
+) -> tuple[Tensor, Tensor]:
+    """The offset [rows, 1] by generalised least squares, and its standard error under the Gaussian prior.
+
+    `constant` is the part of a constant y that no uniform image could give.
+    """
+    weights = operator.precondition(constant, target.new_full((1, 1), spectrum.RIDGE))
+    information = (weights @ constant.T).clamp(min=1e-30)
+    rest = spectrum.flat_fit(operator, target)[1]
+    value = rest @ weights.T / information
+    fitted = spectrum.fit(known, spectrum.periodogram(operator, rest - value * constant), None)
+    image = operator.adjoint(weights).reshape(1, *operator.shape)
+    gain = spectrum.power(operator.shape, spectrum.EXPONENTS[1], target.device).sqrt()
+    variance = (
+        fitted.amplitude * spectrum.filtered(image, gain).square().sum()
+        + fitted.noise * weights.square().sum()
+    )
+    return value, variance.sqrt() / information
+
+
+def photon_shape(predicted: Tensor) -> Tensor:
+    """Poisson variances with a mean near 1. They follow a smooth prediction, since the readings would bias them."""
+    return (predicted / predicted.abs().mean(1, keepdim=True).clamp(min=1e-30)).clamp(min=0) + DARK
+
+
+def saturated(readings: Tensor) -> Tensor:
+    """[rows, m], bool: the readings at a ceiling that clipping, not rounding, has crowded."""
+    top = readings == readings.amax(1, keepdim=True)
+    below = readings.masked_fill(top, -torch.inf)
+    ties, beneath = top.sum(1, keepdim=True), (below == below.amax(1, keepdim=True)).sum(1, keepdim=True)
+    return top & (ties >= FEWEST_TIES) & (ties >= MORE_TIES * beneath) & (2 * ties < readings.shape[1])
+
+
+def outliers(dual: Tensor) -> Tensor:
+    """[rows, m], bool, from the multipliers of the Wiener estimate, which are its leave-one-out errors, scaled."""
+    squares = dual.square()
+    groups = torch.nn.functional.pad(squares, (0, -squares.shape[1] % NEIGHBOURS)).unflatten(
+        1, (-1, NEIGHBOURS)
+    )
+    # The upper quartile of χ² is 1.32, and an outlier does not move it.
+    local = groups.kthvalue(3 * NEIGHBOURS // 4, dim=2).values / 1.32
+    scale = local.maximum(local.mean(1, keepdim=True)).repeat_interleave(NEIGHBOURS, 1)[:, : squares.shape[1]]
+    found = squares > OUTLYING**2 * scale + 1e-12
+    # Many such readings are the image's own, such as those of the only block that is not blank.
+    return torch.logical_and(found, found.float().mean(1, keepdim=True) < 0.03)
+
+
+def perturbation(variance: Variance, target: Tensor, random: torch.Generator) -> Tensor:
+    """What is added to the twin's readings: random signs, in proportion to the noise."""
+    signs = torch.randn(target.shape, generator=random, device=target.device).sign()
+    return PROBE * variance.shape.sqrt() * signs
+
+
+def fit_noise(
+    problem: Problem,
+    variance: Variance,
+    twins: Split,
+    probe: Tensor,
+    level: Callable[[Problem], Tensor],
+    updates: int,
+    on_round: Callable[[], None],
+) -> Steps[tuple[Variance, Split]]:
+    """Maximum marginal likelihood of `variance.scale` under the denoiser's prior, by Fisher scoring.
+
+    ADMM's multipliers are sigma² K⁻¹ y, where K is the covariance of y under the linearised denoiser. A twin of
+    each image, whose readings differ by `probe`, gives the traces of K⁻¹ and K⁻² that the score needs.
+    `twins` holds the images' states and then their twins'. Returns the images' own.
+    """
+    both = problem.repeated(2)._replace(target=torch.cat([problem.target, problem.target + probe]))
+    turn = 0
+    for _ in range(updates):
+        sigma = level(problem._replace(noise=variance.total))
+        both = both._replace(noise=variance.total.repeat(2, 1))
+        twins = twins.at(sigma.repeat(2, 1), 2)
+        for _ in range(2):
+            twins = yield from advance(both, twins, twins.image, turn)
+            turn += 1
+            on_round()
+            on_round()
+        dual, other = twins.dual.chunk(2)
+        response = (other - dual) / PROBE
+        score = variance.shape * dual.square() - sigma.square() * response * probe / PROBE
+        information = (variance.shape * response.square()).sum(1, keepdim=True).clamp(min=1e-20)
+        scale = variance.scale + score.sum(1, keepdim=True) / information
+        variance = variance._replace(scale=scale.maximum(variance.scale / STEEPEST_FALL))
+    return variance, Split(*(part.chunk(2)[0].clone() for part in twins))

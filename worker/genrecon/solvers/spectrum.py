@@ -1,0 +1,157 @@
+"""The stationary Gaussian prior with a power-law spectrum, and its fit to the measurements.
+
+The back-projection's periodogram is modelled as the sum of a prior draw's and of white noise's, both passed
+through the operator. Whittle's likelihood then gives the prior's amplitude and a first noise level.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from genrecon.inverse.dct import cosines
+from genrecon.operators import Operator
+from genrecon.schema.base import Shape
+from genrecon.solvers.steps import Steps
+
+# The power of natural images falls as frequency to about the middle one of these exponents.
+EXPONENTS = (1.8, 2.4, 3.0)
+# The power of each opponent colour, against that of luminance.
+CHROMINANCE = 0.08
+# The Wiener estimate's prior also has a white part, of this size at unit amplitude.
+WHITE = 0.25
+BANDS_AN_OCTAVE = 3
+# Real spectra stray from a power law, so no band counts as more than this many coefficients.
+MOST_WEIGHT = 24.0
+# Of the noises whose log likelihood is this near the best, the least is taken.
+DOUBT = 4.0
+# Of the back-projection, for an operator of unit norm.
+RIDGE = 1e-3
+
+
+def frequencies(height: int, width: int, device: torch.device) -> Tensor:
+    down, across = torch.fft.fftfreq(height, device=device), torch.fft.rfftfreq(width, device=device)
+    return torch.hypot(down[:, None], across)
+
+
+def power(shape: Shape, exponent: float, device: torch.device) -> Tensor:
+    """The spectrum on rfft2's grid, for luminance and then any opponent colours. It is 1 at 1/8 cycle a pixel."""
+    channels, height, width = shape
+    spectrum = (8 * frequencies(height, width, device).clamp(min=0.5 / max(height, width))) ** -exponent
+    return torch.stack([spectrum * (CHROMINANCE if channels == 3 and k else 1) for k in range(channels)])
+
+
+def opponent(images: Tensor, inverse: bool = False) -> Tensor:
+    """RGB to luminance and two opponent colours, by an orthonormal matrix. Other channels stay as they are."""
+    if images.shape[1] != 3:
+        return images
+    rotation = cosines(3, images.device)
+    return ((rotation.T if inverse else rotation) @ images.flatten(2)).view_as(images)
+
+
+def filtered(images: Tensor, gain: Tensor) -> Tensor:
+    """[rows, C, H, W] times a gain on the grid of `power`."""
+    spectrum = torch.fft.rfft2(opponent(images)) * gain
+    return opponent(torch.fft.irfft2(spectrum, images.shape[2:]), inverse=True)
+
+
+def flat_fit(operator: Operator, target: Tensor) -> tuple[Tensor, Tensor]:
+    """The brightness [rows, 1] of the uniform image that fits best, and what it leaves of the target."""
+    ones = operator.forward(target.new_ones(1, math.prod(operator.shape)))
+    weights = operator.precondition(ones, target.new_full((1, 1), RIDGE))
+    brightness = (target @ weights.T) / (ones @ weights.T + RIDGE)
+    return brightness, target - brightness * ones
+
+
+def periodogram(operator: Operator, readings: Tensor) -> Tensor:
+    """[rows, bands]: the energy of the back-projection in rings of frequency, for each opponent colour."""
+    ridge = readings.new_full((len(readings), 1), RIDGE)
+    return _rings(operator.adjoint(operator.precondition(readings, ridge)).reshape(-1, *operator.shape))
+
+
+def _rings(images: Tensor) -> Tensor:
+    shape = _, height, width = images.shape[1], images.shape[2], images.shape[3]
+    # The taper keeps the edges from leaking into every band.
+    down, across = (_taper(side, images.device) for side in (height, width))
+    energy = torch.fft.rfft2(opponent(images) * (down[:, None] * across), norm="ortho").abs().square()
+    band = band_of(frequencies(height, width, images.device), shape).flatten()
+    total = energy.new_zeros(*energy.shape[:2], _bands(shape))
+    rings: Tensor = total.index_add_(2, band, energy.flatten(2)).flatten(1)
+    return rings
+
+
+def _bands(shape: Shape) -> int:
+    return int(BANDS_AN_OCTAVE * math.log2(max(*shape[1:], 4) / 2.1)) + 1
+
+
+def band_of(frequency: Tensor, shape: Shape) -> Tensor:
+    """The ring that each frequency belongs to, for images of `shape`."""
+    octaves = (frequency * max(shape[1:]) / 2).clamp(min=1).log2()
+    return (BANDS_AN_OCTAVE * octaves).long().clamp(max=_bands(shape) - 1)
+
+
+def _taper(side: int, device: torch.device) -> Tensor:
+    place = (torch.arange(side, device=device) + 0.5) / side
+    return torch.sin(math.pi / 2 * (8 * torch.minimum(place, 1 - place)).clamp(max=1)).square()
+
+
+class Responses(NamedTuple):
+    """An operator's periodograms, which do not depend on y."""
+
+    noise: Tensor  # [bands], of white noise of unit variance
+    counts: Tensor  # [bands]: about how many independent readings each holds
+    gain: Tensor  # [bands]: the share of each that A sees
+    signal: Tensor  # [exponents, bands], of draws from the prior
+
+
+def responses(
+    operator: Operator, device: torch.device, exponents: tuple[float, ...] = EXPONENTS
+) -> Steps[Responses]:
+    random, n = torch.Generator(device).manual_seed(0), math.prod(operator.shape)
+    # Small images need several draws for steady averages.
+    draws = min(16, max(1, 2**14 // n))
+    noise = periodogram(operator, torch.randn(draws, operator.m, generator=random, device=device)).mean(0)
+    yield None
+    white = torch.randn(draws, *operator.shape, generator=random, device=device)
+    signal = []
+    for exponent in (0.0, *exponents):
+        gain = power(operator.shape, exponent, device).sqrt() if exponent else white.new_ones(())
+        signal.append(
+            periodogram(
+                operator, flat_fit(operator, operator.forward(filtered(white, gain).flatten(1)))[1]
+            ).mean(0)
+        )
+        yield None
+    return Responses(
+        noise + 1e-9 * noise.max(),
+        signal[0],
+        (signal[0] / (_rings(white).mean(0) + 1e-9)).clamp(max=1),
+        torch.stack(signal)[1:],
+    )
+
+
+class SpectrumFit(NamedTuple):
+    """[rows, 1] each, in the target's units."""
+
+    amplitude: Tensor  # of the prior, with the middle exponent
+    noise: Tensor  # a variance
+
+
+def fit(known: Responses, observed: Tensor, declared: Tensor | None) -> SpectrumFit:
+    """From the periodograms [rows, bands] of what `flat_fit` leaves. `declared` is the noise variance, if known."""
+    weight = known.counts.clamp(max=MOST_WEIGHT)
+    observed = observed + 1e-12 * observed.amax(1, keepdim=True) + 1e-30
+    ratios = torch.cat([observed.new_zeros(1), torch.logspace(-9, 4, 79, device=observed.device)])
+    # [ratio, exponent, band]
+    shapes = known.signal + (ratios[:, None, None] + 1e-10) * known.noise
+    amplitude = torch.einsum("rb,qeb->rqe", observed, weight / shapes) / weight.sum()
+    misfit = (weight.sum() * amplitude.log() + shapes.log() @ weight) / 2
+    noise = amplitude * ratios[:, None]
+    if declared is not None:
+        # Noise below what the image shows cannot be seen in the fit, and needs no ratio above zero.
+        misfit = misfit + 1e3 * (noise > 1.5 * declared[:, :, None])
+    plausible = misfit <= misfit.amin((1, 2), keepdim=True) + DOUBT
+    least = noise.masked_fill(~plausible, math.inf).amin((1, 2))[:, None]
+    best = misfit[:, :, 1].argmin(1, keepdim=True)
+    return SpectrumFit(amplitude[:, :, 1].gather(1, best), least if declared is None else declared)

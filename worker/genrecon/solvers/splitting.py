@@ -1,0 +1,94 @@
+"""The step that ADMM and annealed Langevin dynamics share: correct the denoiser's input, then denoise."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from genrecon.operators import Operator
+from genrecon.solvers.steps import Denoise, Steps
+
+# Exact measurements still need a ridge that single precision can bear.
+LEAST_RIDGE = 1e-6
+# Of conjugate gradients in each round. They go on from the last round's solution.
+ITERATIONS = 2
+
+
+class Problem(NamedTuple):
+    """target = A x + noise, with one row for each image. Images are flat, and near [-1, 1]."""
+
+    operator: Operator
+    target: Tensor  # [rows, m]
+    noise: Tensor  # the variance of each reading: [rows, m], or [rows, 1] if all are equal
+    # What is known of each pixel, such as a range or a support: [rows, 1] or [rows, n] each.
+    bounds: tuple[Tensor, Tensor] | None = None
+
+    def repeated(self, copies: int) -> "Problem":
+        """With all its rows `copies` times over."""
+        bounds = self.bounds and (self.bounds[0].repeat(copies, 1), self.bounds[1].repeat(copies, 1))
+        return Problem(self.operator, self.target.repeat(copies, 1), self.noise.repeat(copies, 1), bounds)
+
+    def bounded(self, images: Tensor) -> Tensor:
+        return images if self.bounds is None else images.clamp(*self.bounds)
+
+    def ridge(self, sigma: Tensor) -> Tensor:
+        return self.noise / sigma.square() + LEAST_RIDGE
+
+
+class Split(NamedTuple):
+    """The state between rounds."""
+
+    image: Tensor  # the denoiser's last output
+    removed: Tensor  # its input less its output: ADMM's scaled dual variable
+    dual: Tensor  # [rows, m]: the multipliers of the measurements
+    sigma: Tensor  # [rows, 1]: the level at which it worked
+
+    def repeated(self, copies: int) -> "Split":
+        return Split(*(part.repeat(copies, 1) for part in self))
+
+    def at(self, sigma: Tensor, power: int = 1) -> "Split":
+        """For another level. The duals grow as sigma under a sparse prior, and as sigma² under a Gaussian one."""
+        growth = (sigma / self.sigma) ** power
+        return Split(self.image, growth * self.removed, growth * self.dual, sigma)
+
+
+def advance(
+    problem: Problem, state: Split, anchor: Tensor, turn: int, relaxation: float = 1.0
+) -> Steps[Split]:
+    """Denoises v = anchor + Aᵀw, where (A Aᵀ + noise / sigma²) w = y − A (anchor − removed).
+
+    That w makes the output meet the measurements if the denoiser removes what it removed last time. At a fixed
+    point under a Gaussian prior, the output is exactly the mean of x given both y and an observation `anchor`
+    of x with noise sigma.
+    """
+    operator = problem.operator
+    residual = problem.target - operator.forward(anchor - state.removed)
+    yield None
+    dual = yield from operator.dual(residual, problem.ridge(state.sigma), state.dual, ITERATIONS)
+    if relaxation != 1:
+        dual = state.dual.lerp(dual, relaxation)
+    noisy = anchor + operator.adjoint(dual)
+    image = problem.bounded((yield from denoised(operator, noisy, state.sigma, turn)))
+    return Split(image, noisy - image, dual, state.sigma)
+
+
+def denoised(operator: Operator, noisy: Tensor, sigma: Tensor, turn: int) -> Steps[Tensor]:
+    """The denoiser sees the image in one of 8 orientations, so that averaged rounds are a free ensemble.
+
+    The parts of a complex image are denoised as two grey images.
+    """
+    _, height, width = operator.shape
+    images = noisy.reshape(-1, *operator.image_shape)
+    flips = [axis for axis, flipped in ((2, turn & 1), (3, turn & 2)) if flipped]
+    # Transposing only squares keeps one shape, and so one compiled convolution and one batch.
+    transposed = bool(turn & 4) and height == width
+    images = images.flip(flips) if flips else images
+    clean: Tensor = yield Denoise(
+        images.mT if transposed else images, sigma.expand(-1, len(images) // len(sigma)).flatten()
+    )
+    clean = clean.mT if transposed else clean
+    return (clean.flip(flips) if flips else clean).reshape(noisy.shape)
+
+
+def normals(like: Tensor, random: torch.Generator) -> Tensor:
+    return torch.randn(like.shape, generator=random, device=like.device)

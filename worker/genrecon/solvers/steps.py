@@ -1,0 +1,33 @@
+"""A solver is a Python generator. It pauses whenever it needs the denoiser, and between long computations.
+
+Its caller owns the loop, so the engine can batch the denoiser's work across jobs, share time and cancel.
+"""
+
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from torch import Tensor
+
+T = TypeVar("T")
+
+
+class Denoise(NamedTuple):
+    """Asks for E[x | x + sigma · noise = noisy], on [-1, 1]."""
+
+    noisy: Tensor  # [rows, C, H, W]
+    sigma: Tensor  # [rows]
+
+
+Steps: TypeAlias = Generator[Denoise | None, Any, T]
+
+
+def run(steps: Steps[T], denoiser: Callable[[Tensor, Tensor], Tensor] | None = None) -> T:
+    """Drives a solver to its end."""
+    answer = None
+    while True:
+        try:
+            asked = steps.send(answer)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        answer = None if asked is None or denoiser is None else denoiser(*asked)
