@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
+import scipy.sparse
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -145,3 +146,17 @@ def test_jobs(run):
     np.testing.assert_array_equal(np.load("again.npy"), np.load("first.npy"))
     run(f"jobs delete {job}")
     assert "no such job" in run(f"jobs show {job}", 1).stderr
+
+
+@pytest.mark.parametrize("where", [{}, {"url": None}], ids=["server", "in-process"])
+@pytest.mark.parametrize("operator", ["--matrix A.npz", "--sensing fourier --mask seen.png"])
+def test_a_model_with_no_size_takes_the_operators_files(run, where, operator):
+    rng = np.random.RandomState(0)
+    scipy.sparse.save_npz("A.npz", scipy.sparse.csc_array(rng.randn(400, 784) * (rng.rand(400, 784) < 0.1)))
+    Image.fromarray((rng.rand(28, 28) < 0.5) | (abs(np.fft.fft2(X)) > 10)).save("seen.png")
+    run(f"measure x.png --model natural {operator} --out y.mat", **where)
+    run(
+        f"reconstruct y.mat --model natural --shape 28 28 {operator} --effort fast -o x.tif -o x.mat", **where
+    )
+    assert ((np.asarray(Image.open("x.tif")) - X) ** 2).mean() < 0.003
+    assert ("phase" in scipy.io.loadmat("x.mat")) == ("fourier" in operator)

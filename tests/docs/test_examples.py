@@ -50,6 +50,8 @@ def test_the_code_on_a_page_runs_in_order(page, run_python, server):
             run_python(code, ROOT / page)
             continue
         for line in code.replace("\\\n", " ").replace(WRITTEN_URL, server.url).splitlines():
-            if line.startswith(COMMANDS):
+            if line.startswith("python -c"):
+                run_python(shlex.split(line)[2], ROOT / page)
+            elif line.startswith(COMMANDS):
                 ran = CliRunner().invoke(app, shlex.split(line, comments=True)[1:], catch_exceptions=False)
                 assert ran.exit_code == 0, f"{line}\n{ran.output}"
