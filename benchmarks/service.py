@@ -18,8 +18,10 @@ import torch
 
 from genrecon.cli.local import is_ready
 from genrecon.engine import Engine
+from genrecon.schema.arrays import write_upload
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
+from genrecon.supervisor import workload
 from genrecon.supervisor.listener import listen
 from genrecon.supervisor.stack import Stack
 
@@ -40,9 +42,11 @@ class Service:
         self.stack = stack
         self._connection = HTTPConnection(stack.url.removeprefix("http://"), timeout=300)
 
-    def ask(self, method: str, path: str, content: str | None = None, wait: bool = False) -> bytes:
+    def ask(self, method: str, path: str, content: str | bytes | None = None, wait: bool = False) -> bytes:
         headers = {"Accept": "application/x-npz"} | ({"Prefer": "wait=280"} if wait else {})
-        self._connection.request(method, path, content and content.encode(), headers)
+        self._connection.request(
+            method, path, content.encode() if isinstance(content, str) else content, headers
+        )
         answer = self._connection.getresponse()
         data = answer.read()
         if answer.status >= 300:
@@ -137,17 +141,20 @@ def burst(options: argparse.Namespace) -> Iterator[Row]:
 
 
 def memory(options: argparse.Namespace) -> Iterator[Row]:
-    """Each job is deleted once it is fetched, as expiry would do in time."""
+    """The soak's jobs. Each is deleted once it is fetched, as expiry would do in time."""
     sizes = []
     with started(options) as service:
         for first in range(0, 5000, 100):
-            for job_id in service.run([body(first + seed, "mnist-vae", steps=5) for seed in range(100)]):
+            jobs = [workload.job(0, number, 512) for number in range(first, first + 100)]
+            for array in (array for _, uploads in jobs for array in uploads):
+                service.ask("POST", "/matrices", write_upload(array))
+            for job_id in service.run([request.model_dump_json(exclude_unset=True) for request, _ in jobs]):
                 service.ask("DELETE", f"/jobs/{job_id}")
             if first % 1000 == 900:
                 sizes.append(service.megabytes())
     for name in sizes[0]:
         figures = ", ".join(f"{size[name]:.0f}" for size in sizes)
-        yield f"memory after each 1,000 of 5,000 jobs with fresh seeds, {name}", f"{figures} MB"
+        yield f"memory after each 1,000 of the soak's 5,000 jobs, {name}", f"{figures} MB"
 
 
 def takeover(options: argparse.Namespace) -> Iterator[Row]:

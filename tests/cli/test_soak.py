@@ -14,6 +14,7 @@ def test_a_short_soak_loses_and_repeats_nothing(server):
     arguments = [
         "--jobs=80",
         "--kills=3",
+        "--side=160",
         "--lease=2",
         *([f"--redis-server={server}", "--seed=1"] if server else []),
     ]

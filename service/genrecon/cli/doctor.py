@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 # Each solver, on an operator of its own: the model, the image's side, the operator, m, and the least PSNR.
 JOBS: dict[str, tuple[str, int, dict[str, Any], int, float]] = {
     "latent sampling": ("mnist-vae", 28, {"kind": "gaussian", "seed": 7}, 196, 25),
+    "plug-and-play": ("natural", 128, {"kind": "hadamard"}, 4096, 25),
 }
 
 

@@ -12,6 +12,7 @@ def soak(
     jobs: Annotated[int, options.option("jobs", "How many to run.", min=1)] = 5000,
     kills: Annotated[int, options.option("kills", "Spread over the workers, Redis and the API.", min=0)] = 30,
     seed: Annotated[int, options.option("seed", "Of the jobs, and of what is killed when.", min=0)] = 0,
+    side: Annotated[int, options.option("side", "Of its large images; a multiple of 32.", min=32)] = 512,
     redis_server: Annotated[
         str | None, options.option("redis-server", "A redis-server to run in place of the embedded Valkey.")
     ] = None,
@@ -28,7 +29,13 @@ def soak(
     if redis_server and not shutil.which(redis_server):
         raise InputError(f"--redis-server: there is no program {redis_server}")
     tally = run(
-        jobs, kills, seed, redis_server, options.flags(device=device, lease=lease, threads=1), timeout
+        jobs,
+        kills,
+        seed,
+        side // 32 * 32,
+        redis_server,
+        options.flags(device=device, lease=lease, threads=1),
+        timeout,
     )
     typer.echo(tally.table())
     raise typer.Exit(0 if tally.sound else 1)

@@ -17,10 +17,12 @@ from rich.console import Console
 from rich.progress import Progress
 
 from genrecon.jobs.leases import connect
+from genrecon.schema.arrays import write_upload
 from genrecon.schema.result import Result
 from genrecon.supervisor.listener import listen
 from genrecon.supervisor.processes import Child
 from genrecon.supervisor.stack import Stack
+from genrecon.supervisor.workload import job, scene
 
 CLIENTS = 32
 FAULTS = ("failed", "lost", "stuck", "wrong result", "accepted twice", "finished twice")
@@ -45,6 +47,7 @@ class Tally:
 class _Clients:
     http: httpx.Client
     seed: int
+    side: int
     timeout: float
     stop: threading.Event = field(default_factory=threading.Event)
 
@@ -63,18 +66,11 @@ class _Clients:
 
     def run(self, number: int) -> tuple[str, str | None]:
         """The verdict on one job, and its id."""
-        end, rng = time.monotonic() + self.timeout, np.random.default_rng([self.seed, number])
-        body = {
-            "model": "mnist-vae",
-            "measurements": rng.normal(size=16).tolist(),
-            "sensing": {"kind": "gaussian", "seed": int(rng.integers(2**32))},
-            "sampler": {"steps": int(rng.integers(2, 8)), "chains": 1},
-            "refine": "none",
-            "seed": number,
-        }
-        accepted = self._insist(
-            end, "POST", "/reconstruct", json=body, headers={"Idempotency-Key": str(number)}
-        )
+        end, (request, uploads) = time.monotonic() + self.timeout, job(self.seed, number, self.side)
+        for array in uploads:
+            self._insist(end, "POST", "/matrices", content=write_upload(array))
+        body, key = request.model_dump_json(exclude_unset=True), {"Idempotency-Key": str(number)}
+        accepted = self._insist(end, "POST", "/reconstruct", content=body, headers=key)
         if accepted is None or accepted.is_error:
             return "stuck" if accepted is None else "failed", None
         job_id = accepted.json()["id"]
@@ -86,6 +82,11 @@ class _Clients:
             return "lost" if answer.status_code in (404, 410) else "failed", job_id
         result = Result.from_npz(answer.content)
         right = result.summary.resolved.request.seed == number and np.isfinite(result.images).all()
+        if (
+            request.shape is not None
+        ):  # These measure a known scene, which a flat image misses by its variance.
+            truth = scene(request.shape)
+            right = right and np.mean((result.images[0] - truth) ** 2) < np.var(truth)
         return "succeeded" if right else "wrong result", job_id
 
 
@@ -119,7 +120,7 @@ def audit(redis_url: str, job_ids: set[str]) -> Counter[str]:
 
 
 def run(
-    jobs: int, kills: int, seed: int, binary: str | None, worker_flags: list[str], timeout: float
+    jobs: int, kills: int, seed: int, side: int, binary: str | None, worker_flags: list[str], timeout: float
 ) -> Tally:
     tally, console = Tally(jobs), Console(stderr=True)
     with Stack() as stack:
@@ -129,7 +130,7 @@ def run(
             stack.add_worker([*worker_flags, f"--models-dir={folder / 'none'}", "--log-level=error"])
         stack.add_api(stack.enter_context(listen("127.0.0.1", 0, False)), ["--log-level=error"])
         http = stack.enter_context(httpx.Client(base_url=stack.url, timeout=30, trust_env=False))
-        clients, schedule = _Clients(http, seed, timeout), _schedule(jobs, kills, seed, stack.children)
+        clients, schedule = _Clients(http, seed, side, timeout), _schedule(jobs, kills, seed, stack.children)
         with ThreadPoolExecutor(CLIENTS) as pool, Progress(console=console, transient=True) as bar:
             ended: list[object] = []
             futures = [pool.submit(clients.run, number) for number in range(jobs)]

@@ -1,0 +1,174 @@
+"""What one API key's load costs another, and the memory that the largest requests take. Linux only."""
+
+import argparse
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from genrecon.cli.local import is_ready
+from genrecon.client import Client, ClientError, InputError, Submission
+from genrecon.supervisor.listener import listen
+from genrecon.supervisor.stack import Stack
+from genrecon.supervisor.workload import KINDS, scene, sensor_of
+
+Row = tuple[str, ...]
+RNG = np.random.default_rng(0)
+
+
+@contextmanager
+def started(options: argparse.Namespace) -> Iterator[tuple[Stack, Client, Client]]:
+    with TemporaryDirectory() as folder, Stack() as stack:
+        stack.add_redis(Path(folder))
+        flags = [f"--{name}={getattr(options, name)}" for name in ("device", "threads", "memory")]
+        stack.add_worker([*flags, "--log-level=warning", "--grace=0"])
+        stack.add_api(stack.enter_context(listen("127.0.0.1", 0, False)), ["--log-level=warning"], ["a", "b"])
+        while not is_ready(stack.url):
+            if any(child.process.poll() for child in stack.children):
+                raise RuntimeError("the service did not start")
+            time.sleep(0.2)
+        with Client(stack.url, "a", patience=0) as greedy, Client(stack.url, "b") as modest:
+            yield stack, greedy, modest
+
+
+def megabytes(stack: Stack, name: str, field: str = "VmRSS") -> float:
+    [pid] = [child.process.pid for child in stack.children if child.name == name]
+    lines = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return int(lines[field].split()[0]) * 1024 / 1e6
+
+
+def generated(model: str, m: int, seed: int = 0, images: int = 1, **sampler: Any) -> dict[str, Any]:
+    y = np.random.default_rng(seed).normal(0, 0.9, (images, m))
+    job = {"measurements": y, "model": model, "sensing": {"kind": "gaussian", "seed": seed}}
+    return job | ({"sampler": sampler} if sampler else {})
+
+
+def photograph(kind: str, side: int, **fields: Any) -> dict[str, Any]:
+    sensor = sensor_of(kind, (1 if kind == "fourier" else 3, side, side), RNG, block=32)
+    return {
+        "measurements": sensor.measure(scene(sensor.shape)),
+        "model": "natural",
+        "sensing": sensor,
+        **fields,
+    }
+
+
+LOADS: dict[str, Callable[[], list[dict[str, Any]]]] = {
+    "two jobs with m = 20,000, canceled": lambda: [generated("cifar10-dcgan", 20_000, s) for s in range(2)],
+    "one job with m = 32,552": lambda: [generated("cifar10-dcgan", 32_552)],
+    "36 jobs of a million steps": lambda: [
+        generated("mnist-vae", 98, seed, steps=10**6, chains=4, burn_in=0, thin=3) for seed in range(36)
+    ],
+    "two jobs at max_work": lambda: [generated("mnist-vae", 98, s, 100, steps=250_000) for s in range(2)],
+    "rmhmc on 16 images": lambda: [generated("cifar10-vae", 768, images=16, name="rmhmc")],
+    "a 2,048 × 2,048 colour image": lambda: [photograph("gaussian", 2048)],
+}
+
+
+def fairness(options: argparse.Namespace) -> Iterator[Row]:
+    yield "the other key's load", "its jobs accepted", "idle, s", "beside it, s", "ratio", "the worst, s"
+    with started(options) as (_, greedy, modest):
+        sensor = modest.sensor("mnist-vae", {"kind": "gaussian", "seed": 7}, 98)
+        y = sensor.measure(scene(sensor.shape) > 0.6)
+
+        def small() -> list[float]:
+            times = [time.perf_counter()]
+            for _ in range(options.repeats):
+                modest.reconstruct(y, model="mnist-vae", sensing=sensor, seed=0)
+                times.append(time.perf_counter())
+            return list(np.diff(times))
+
+        small()
+        for name, load in LOADS.items():
+            requests, idle = load(), median(small())
+            accepted: list[Submission] = []
+            for request in requests:
+                with suppress(ClientError, InputError):
+                    accepted.append(greedy.submit(**request))
+            time.sleep(2)
+            for job in accepted if "canceled" in name else []:
+                job.cancel()
+            beside = small()
+            live = sum(job.cancel().status == "canceled" for job in accepted)
+            figures = (idle, median(beside), median(beside) / idle, max(beside))
+            yield name, f"{live} of {len(requests)}", *(f"{figure:.2f}" for figure in figures)
+            time.sleep(2)
+
+
+def largest(options: argparse.Namespace) -> Iterator[Row]:
+    """Each on a fresh service. A job that is still running after `--patience` seconds is canceled."""
+    yield "request", "outcome", "the worker's peak above idle, MB", "the API's peak, MB"
+    requests: dict[str, Callable[[], dict[str, Any]]] = {
+        f"{kind}, {options.side} pixels a side": lambda kind=kind: photograph(
+            kind, options.side, effort="fast"
+        )
+        for kind in KINDS
+    }
+    requests["a generator, m = 3,072"] = lambda: generated("cifar10-dcgan", 3072)
+    requests["a generator, m = 32,552"] = lambda: generated("cifar10-dcgan", 32_552)
+    requests["10,000 images"] = lambda: generated("mnist-vae", 98, images=10_000, steps=5)
+    requests["the most draws"] = lambda: generated(
+        "mnist-vae", 98, steps=1900, chains=4096, burn_in=0, thin=1
+    )
+    for name, request in requests.items():
+        if options.match not in name:
+            continue
+        with started(options) as (stack, greedy, _):
+            idle = megabytes(stack, "worker")
+            try:
+                job = greedy.submit(**request())
+                with suppress(TimeoutError):
+                    greedy.wait(job.id, timeout=options.patience)
+                status = job.status()
+                outcome = status.error or f"{status.status} at {status.progress:.0%}"
+            except InputError as error:
+                outcome = f"refused: {error}"
+            peaks = megabytes(stack, "worker", "VmHWM") - idle, megabytes(stack, "api", "VmHWM")
+            yield name, outcome[:90], *(f"{peak:.0f}" for peak in peaks)
+
+
+def downloads(options: argparse.Namespace) -> Iterator[Row]:
+    yield "twenty unread downloads of", "added to the API, MB", "added to Redis, MB"
+    with started(options) as (stack, greedy, _):
+        job = greedy.submit(**generated("mnist-vae", 98, images=10_000, steps=1, chains=1), refine="none")
+        size = len(job.result().to_npz()) / 1e6
+        for path, accept in (("result", "application/x-npz"), ("result", "*/*"), ("image.png", "*/*")):
+            before = [megabytes(stack, name) for name in ("api", "redis")]
+            headers = f"Host: localhost\r\nAuthorization: Bearer a\r\nAccept: {accept}\r\n\r\n"
+            with ExitStack() as stalled:
+                for _ in range(20):
+                    address = ("127.0.0.1", int(stack.url.rpartition(":")[2]))
+                    connection = stalled.enter_context(socket.create_connection(address))
+                    connection.sendall(f"GET /jobs/{job.id}/{path} HTTP/1.1\r\n{headers}".encode())
+                    assert connection.recv(12) == b"HTTP/1.1 200"
+                time.sleep(3)
+                added = np.subtract([megabytes(stack, name) for name in ("api", "redis")], before)
+            yield f"a result of {size:.0f} MB: /{path}, {accept}", *(f"{each:.0f}" for each in added)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (fairness, largest, downloads)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--memory", type=int, default=2**31, help="the worker's budget")
+    parser.add_argument("--repeats", type=int, default=7, help="of the small job")
+    parser.add_argument("--side", type=int, default=2560, help="of the largest images")
+    parser.add_argument("--match", default="", help="run only the largest requests with this in their names")
+    parser.add_argument("--patience", type=float, default=900, help="seconds for each of the largest")
+    options = parser.parse_args()
+    for name in options.only:
+        for index, row in enumerate(parts[name](options)):
+            print(f"| {' | '.join(row)} |" + ("" if index else "\n|" + " --- |" * len(row)), flush=True)
+        print()
+
+
+if __name__ == "__main__":
+    main()
