@@ -212,6 +212,16 @@ def test_a_matrix_expires_but_never_under_a_job(books):
         books.submit(owner="you", **USES_MATRIX)
 
 
+def test_the_upload_that_has_been_unused_longest_makes_room(books):
+    books.limit(max_matrices=3)
+    for name in "abcd":
+        books.run(books.store.upload("me", MATRIX.model_copy(update={"id": name}), b"data"))
+        books.db.pexpire(f"genrecon:matrix:me:{name}", 1000 * ord(name))  # as if they came a second apart
+        books.run(books.store.renew_matrix("me", "a"))
+    assert [matrix.id for matrix in books.run(books.store.matrices("me"))] == ["a", "c", "d"]
+    assert books.db.hget("genrecon:usage", "me") == b"12"
+
+
 def test_a_full_redis_refuses_new_work_and_finishes_the_old(books):
     job_id = books.submit("key")
     books.db.config_set("maxmemory", 1)

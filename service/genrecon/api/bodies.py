@@ -7,12 +7,13 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 from fastapi import Request
 from pydantic import BaseModel, ValidationError
 
-from genrecon.api.context import service_of
+from genrecon.api.context import CALLER, service_of
 from genrecon.api.problems import Trouble
 from genrecon.schema.arrays import read_npy
 from genrecon.schema.base import InputError
@@ -36,14 +37,19 @@ VALUES_IN_A_LIST = 30
 DOCUMENTED: list[type[BaseModel]] = [Problem]
 
 # Few, because each piece of work can take several times its size in memory.
-_THREADS = ThreadPoolExecutor(2, "compute")
+_THREADS = ThreadPoolExecutor(3, "compute")
+_TURNS = WeakValueDictionary[str, asyncio.Lock]()
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
 async def compute(size: int, work: Callable[[], T]) -> T:
-    """Run work on `size` bytes without holding up other requests."""
-    return work() if size < SMALL else await asyncio.wrap_future(_THREADS.submit(work))
+    """Run work on `size` bytes without holding up other requests. One key gets one thread at a time."""
+    if size < SMALL:
+        return work()
+    turn = _TURNS.setdefault(CALLER.get(), asyncio.Lock())
+    async with turn:
+        return await asyncio.wrap_future(_THREADS.submit(work))
 
 
 def require_type(request: Request, *accepted: str) -> str:
@@ -59,7 +65,7 @@ async def read_body(request: Request, limit: str) -> AsyncIterator[io.BytesIO]:
 
     Until the block ends, its bytes count towards what its key, and all keys, may be sending at once.
     """
-    service, owner, body = service_of(request), request.state.owner, io.BytesIO()
+    service, owner, body = service_of(request), CALLER.get(), io.BytesIO()
     limits, arriving, size = service.limits, service.bytes_arriving, 0
     allowed = limits.max_upload_bytes + limits.max_body_bytes
 

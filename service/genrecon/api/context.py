@@ -4,6 +4,7 @@ import asyncio
 import logging
 import re
 from collections import Counter
+from contextvars import ContextVar
 from typing import Annotated
 
 from fastapi import Depends, Header, Request
@@ -18,6 +19,9 @@ from genrecon.schema.limits import Limits
 from genrecon.schema.manifest import Manifest
 
 log = logging.getLogger(__name__)
+
+# The owner on whose behalf the current request runs.
+CALLER = ContextVar[str]("caller")
 
 
 class Service:
@@ -84,8 +88,8 @@ async def _backend(request: Request) -> Service:
 class _Bearer(HTTPBearer):
     async def __call__(self, request: Request) -> str:  # type: ignore[override]
         bearer = await super().__call__(request)
-        owner = request.state.owner = service_of(request).keys.owner(bearer.credentials if bearer else None)
-        return owner
+        CALLER.set(service_of(request).keys.owner(bearer.credentials if bearer else None))
+        return CALLER.get()
 
 
 async def _wait(

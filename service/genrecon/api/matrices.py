@@ -10,7 +10,6 @@ from fastapi import APIRouter, Path, Request
 
 from genrecon.api.bodies import BINARY, NPZ, SMALL, compute, read_body, require_type
 from genrecon.api.context import Backend, Owner
-from genrecon.jobs.store import Refused
 from genrecon.operators import array_id
 from genrecon.schema.arrays import read_upload, write_upload
 from genrecon.schema.base import InputError
@@ -64,11 +63,8 @@ async def list_matrices(backend: Backend, owner: Owner) -> list[StoredMatrix]:
 
 @router.get("/matrices/{id}")
 async def get_matrix(name: MatrixId, backend: Backend, owner: Owner) -> StoredMatrix:
-    """Whether the matrix is still stored."""
-    try:
-        return await backend.jobs.stored_matrix(owner, name)
-    except InputError:
-        raise Refused("unknown_matrix") from None
+    """Whether the array is still stored. Asking counts as a use, and puts off its expiry."""
+    return await backend.jobs.renew_matrix(owner, name)
 
 
 @router.delete("/matrices/{id}", status_code=204)

@@ -172,9 +172,10 @@ def _opaque(page: Array, white: int, background: float | None) -> Array:
 def to_picture(image: Array, pixel_range: tuple[float, float] = (0.0, 1.0), zoom: int = 1) -> Image.Image:
     """One [C, H, W] array as an 8-bit picture, each pixel `zoom` wide. Other than 3 channels are averaged."""
     low, high = pixel_range
-    unit = (np.asarray(image, dtype=np.float64) - low) / (high - low)
-    unit = unit.transpose(1, 2, 0) if len(unit) == 3 else unit.mean(axis=0)
-    levels = np.rint(255 * np.nan_to_num(unit).clip(0, 1)).astype(np.uint8)
+    scaled = np.subtract(image, low, dtype=np.float64)  # The only large copy; the rest is done in place.
+    scaled *= 255 / (high - low)
+    scaled = scaled.transpose(1, 2, 0) if len(scaled) == 3 else scaled.mean(axis=0)
+    levels = np.rint(np.nan_to_num(scaled, copy=False).clip(0, 255, out=scaled), out=scaled).astype(np.uint8)
     return Image.fromarray(levels.repeat(zoom, axis=0).repeat(zoom, axis=1))
 
 

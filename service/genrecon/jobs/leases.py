@@ -110,7 +110,7 @@ class Leaseholder(SimpleWorker):
         for claim in held:
             rows.get(claim.queue, Counter())[claim.owner] += claim.rows
         jobs, left = self._call("claim", rooms=[(name, rooms[name], rows[name]) for name in rooms], busy=busy)
-        return [(_claim(*fields), first) for *fields, first in jobs], [queue.decode() for queue in left]
+        return list(map(_claim, jobs)), [queue.decode() for queue in left]
 
     def read(self, blob: Blob, first: bytes = b"") -> bytes:
         return BlobReader(
@@ -146,10 +146,11 @@ class Leaseholder(SimpleWorker):
         self._call("leave", held=[(claim.id, claim.attempt) for claim in held], blamed=blamed)
 
 
-def _claim(*fields: Any) -> Claim:
-    *plain, blobs = (field.decode() if isinstance(field, bytes) else field for field in fields)
+def _claim(reply: list[Any]) -> tuple[Claim, bytes]:
+    job_id, attempt, queue, owner, rows, result_bytes, model_hash, blobs, first = reply
     request, *uploads = (Blob(key.decode(), size) for key, size in blobs)
-    return Claim(*plain, request, tuple(uploads))  # type: ignore[call-arg]
+    names = job_id.decode(), attempt, queue.decode(), owner.decode()
+    return Claim(*names, rows, result_bytes, model_hash.decode(), request, tuple(uploads)), first
 
 
 def _finite(value: float | None) -> bool:

@@ -228,6 +228,10 @@ class JobStore:
         """`field` is that of `sensing`, for the error's message."""
         return StoredMatrix(**await self._upload_record(owner, matrix_id, field))
 
+    async def renew_matrix(self, owner: str, matrix_id: str) -> StoredMatrix:
+        """Counts as a use, so that it does not make room for the next upload of the same job."""
+        return StoredMatrix(**_accepted(await self._call("matrix", owner=owner, id=matrix_id, renew=True)))
+
     async def matrices(self, owner: str) -> list[StoredMatrix]:
         found = map(StoredMatrix.model_validate_json, await self._call("matrices", owner=owner))
         return sorted(found, key=lambda matrix: matrix.id)

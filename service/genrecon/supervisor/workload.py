@@ -34,6 +34,7 @@ def sensor_of(kind: str, shape: Shape, rng: np.random.Generator, block: int = 8)
     """An operator of that kind, with about a quarter as many readings as pixels where that is a choice."""
     seed, quarter, views = int(rng.integers(2**32)), int(np.prod(shape)) // 4, np.arange(0, 180, 10.0)
     fields: dict[str, Any]
+    m: int | None
     match kind:
         case "gaussian" | "bernoulli":
             fields, m = {"seed": seed, "block": block}, quarter

@@ -52,7 +52,10 @@ end
 
 function ops.upload() return answer(upload()) end
 
-function ops.matrix() return cjson.encode(described(args.id) or { refused = 'unknown_matrix' }) end
+function ops.matrix()
+  if args.renew then use_upload(args.owner, args.id, 0) end
+  return cjson.encode(described(args.id) or { refused = 'unknown_matrix' })
+end
 
 function ops.matrices()
   local found = listed()
