@@ -105,9 +105,6 @@ class ScriptedEngine:
     def has_memory(self):
         return all(request.seed != FILLS_THE_MEMORY for request, *_ in self.jobs.values())
 
-    def warm(self, name):
-        pass
-
     def close(self):
         pass
 

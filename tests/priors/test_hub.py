@@ -23,7 +23,15 @@ def edited(**fields):
     return FILES | {"manifest.json": json.dumps(json.loads(FILES["manifest.json"]) | fields).encode()}
 
 
+def pipeline(**others):
+    index = {"unet": ["diffusers", "UNet2DModel"], "scheduler": ["diffusers", "DDPMScheduler"], **others}
+    weights = {f"unet/diffusion_pytorch_model.{kind}": kind.encode() for kind in ("safetensors", "bin")}
+    return weights | {"model_index.json": json.dumps(index).encode(), "unet/config.json": b"{}"}
+
+
 REPOSITORIES = {
+    "lab/ddpm": pipeline(),
+    "lab/latent": pipeline(vae=["diffusers", "AutoencoderKL"]),
     "lab/good": FILES | {"optimiser.ckpt": b"large and of no use"},
     "lab/archive": edited(generator={"kind": "exported"}) | {"generator.pt2": b"could run code"},
     "lab/outside": edited(statistics=str(FIXTURE / "generator.safetensors")),
@@ -33,6 +41,7 @@ REPOSITORIES = {
 # The library reads its address when it is imported, so it gets a process of its own.
 SCRIPT = """
 import json, pathlib, sys
+from genrecon.priors.hub import find_pipeline
 from genrecon.priors.registry import Registry
 from genrecon.schema.base import InputError
 from genrecon.training.publish import copy_model
@@ -45,8 +54,13 @@ def attempt(source):
     except InputError as error:
         return str(error)
 
-names = ("good", "good@v1", "archive", "outside", "bare", "absent")
+names = ("good", "good@v1", "archive", "outside", "bare", "absent", "ddpm")
 found = {name: attempt(f"hf:lab/{name}") for name in names}
+found["pipeline"] = sorted(path.name for path in find_pipeline("hf:lab/ddpm").glob("unet/*"))
+try:
+    find_pipeline("hf:lab/latent")
+except InputError as error:
+    found["latent"] = str(error)
 copy_model("hf:lab/good", "copied", pathlib.Path(sys.argv[1]))
 attempt("hf:lab/switch-off")
 print(json.dumps(found | {"cached": attempt("hf:lab/good")}))
@@ -112,6 +126,12 @@ def test_a_repository_is_a_model_and_the_cache_serves_when_the_hub_does_not(run)
     assert not any(path.endswith((".ckpt", ".pt2")) for path in asked)
 
 
+def test_a_pipelines_weights_are_fetched_only_if_they_can_serve(run):
+    found, asked, _ = run
+    assert found["pipeline"] == ["config.json", "diffusion_pytorch_model.safetensors"]
+    assert not any("lab/latent" in path and "unet" in path for path in asked)
+
+
 def test_a_repository_can_be_installed(run):
     assert load_model(run[2] / "copied").manifest.name == "copied"
     assert not any(path.is_symlink() for path in run[2].glob("copied/*"))
@@ -123,6 +143,8 @@ def test_a_repository_can_be_installed(run):
         ("archive", "can run code"),
         ("outside", "not a safetensors file of that repository"),
         ("bare", "has no manifest.json"),
+        ("ddpm", "run `genrecon models import hf:lab/ddpm`"),
+        ("latent", "only a pipeline in pixel space"),
         ("absent", "cannot fetch hf:lab/absent"),
     ],
 )

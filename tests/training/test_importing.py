@@ -1,6 +1,7 @@
 import argparse
 import copy
 import os
+import weakref
 import zipfile
 
 import numpy as np
@@ -10,6 +11,8 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.optim.swa_utils import update_bn
 
+from genrecon.priors import exported
+from genrecon.priors.denoiser import load_denoiser
 from genrecon.priors.folder import load_model
 from genrecon.priors.registry import BUNDLED, Registry
 from genrecon.schema.base import InputError
@@ -331,6 +334,14 @@ def test_an_archive_is_imported_and_its_model_error_measured(tmp_path):
     assert 0.004 < added.manifest.model_error < 0.015 and not added.notes
 
 
+def test_a_large_archives_weights_go_at_once_with_their_model(monkeypatch):
+    model = load_model(import_generator(mlp(), "mine", latent=LATENT).folder)
+    monkeypatch.setattr(exported, "LARGE_BYTES", len(model.generator.archive))
+    weights = weakref.ref(next(model.generator.parameters()))
+    del model
+    assert weights() is None
+
+
 def test_archives_that_cannot_serve_are_refused(tmp_path):
     dynamic = ({0: torch.export.Dim("batch")},)
     normalised = nn.Sequential(nn.Linear(LATENT, LATENT), nn.BatchNorm1d(LATENT), mlp())
@@ -380,6 +391,15 @@ def test_an_answer_about_the_range_is_used():
     network = mlp()
     added = import_generator(Then(network, lambda x: x / 2), "mine", latent=LATENT, ask=lambda _: (-0.5, 0.5))
     assert draws(added, network(Z)[:, None])
+
+
+def test_a_generator_can_take_a_denoiser_of_other_channels():
+    model = load_model(import_generator(mlp(), "mine", latent=LATENT, denoiser="cifar10-vae").folder)
+    ours, theirs = (
+        load_denoiser(each, torch.device("cpu")) for each in (model, Registry().load("cifar10-vae"))
+    )
+    images, sigma = model.generator(Z), torch.full((len(Z),), 0.2)
+    assert images.shape[1] == 1 and torch.equal(ours(images, sigma), theirs(images, sigma))
 
 
 def test_names_that_are_taken_or_unsafe_are_refused(tmp_path, models_dir):

@@ -1,11 +1,16 @@
 """A `torch.export` archive as an ordinary module."""
 
+import gc
 import io
+import sys
 from collections.abc import Callable
 from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
+
+# From this size on, an archive's memory is worth a garbage collection.
+LARGE_BYTES = 2**24
 
 
 class Exported(nn.Module):
@@ -23,6 +28,12 @@ class Exported(nn.Module):
         program = move_to_device_pass(torch.export.load(io.BytesIO(self.archive)), device)
         self.network = program.module().requires_grad_(False)
         self._device = device
+
+    def __del__(self) -> None:
+        # The archive's module refers to itself, so its weights would outlast an eviction.
+        if len(self.archive) >= LARGE_BYTES and not sys.is_finalizing():
+            self._modules.clear()
+            gc.collect()
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return cast(Tensor, self.network(*inputs))

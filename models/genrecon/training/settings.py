@@ -13,7 +13,7 @@ Kind = Literal["vae", "dcgan"]
 
 
 # A specialised prior is shown its own images alone, as they are.
-FINE_TUNING = {"width": None, "multipliers": None, "steps": 4000, "rate": 5e-4, "drawn": 0, "augment": False}
+FINE_TUNING = {"width": None, "multipliers": None, "steps": 4000, "rate": 2e-4, "drawn": 0, "augment": False}
 
 
 class Options(Contract):

@@ -14,7 +14,6 @@ from genrecon.jobs.leases import Claim, Ending, Leaseholder, connect
 from genrecon.runner.bridge import RedisBridge
 from genrecon.runner.state import Order, WorkerState
 from genrecon.runner.transfers import REPLACED
-from genrecon.schema.base import InputError
 
 if TYPE_CHECKING:
     from genrecon.engine import Engine
@@ -47,7 +46,7 @@ class Runner:
         crashed = True
         try:
             registry, engine = start()
-            self._warm(registry, engine)
+            self._announce(registry, engine)
             self._work(registry, engine)
             crashed = False
         finally:
@@ -62,15 +61,8 @@ class Runner:
         state.phase = "stopping"
         state.orders.put(None)
 
-    def _warm(self, registry: "Registry", engine: "Engine") -> None:
-        for manifest in registry.manifests():
-            try:
-                engine.warm(manifest.name)
-            except InputError:
-                pass  # The registry has logged it, and lists it no more.
-            except Exception:
-                # One model's fault stops no other; its own jobs will fail with the cause.
-                log.exception("a model failed its first run", extra={"model": manifest.name})
+    def _announce(self, registry: "Registry", engine: "Engine") -> None:
+        """No weights are read yet: the engine loads a model for its first job."""
         gc.freeze()  # A full collection would walk all of torch, and stop the batch meanwhile.
         state = self._state
         self._awake = time.monotonic()

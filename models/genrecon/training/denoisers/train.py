@@ -54,7 +54,7 @@ def train_denoiser(
     inputs = {"images": f"{len(pictures)} {digest(pictures)}", "from": base and base.hash}
     with workspace(target, inputs | settings.model_dump(mode="json"), restart) as folder:
         crops = Crops(
-            [picture.expand(channels, -1, -1) for picture in pictures],
+            [picture.contiguous().expand(channels, -1, -1) for picture in pictures],
             settings.crop,
             drawn=settings.drawn,
             augment=settings.augment,
