@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from genrecon.operators.backend import Batch, array_namespace, to_torch
-from genrecon.operators.conjugate_gradients import conjugate_gradients
+from genrecon.operators.conjugate_gradients import conjugate_residuals
 from genrecon.schema.arrays import Array, parts_of
 from genrecon.schema.base import InputError, Shape
 from genrecon.schema.sensing import Layout
@@ -73,6 +73,11 @@ class Operator(ABC):
         return False
 
     @property
+    def iterations(self) -> int:
+        """How many iterations of `dual` keep up with a right-hand side that changes a little each time."""
+        return 2
+
+    @property
     def is_complex(self) -> bool:
         """Whether the two channels of `shape` are the parts of one complex image."""
         return False
@@ -97,7 +102,7 @@ class Operator(ABC):
         # The harmonic mean, since a reading that is left out has a huge ridge.
         typical = 1 / xp.mean(1 / ridge, axis=1, keepdims=True)
         weight = xp.sqrt((1 + typical) / (1 + ridge))
-        solution, _ = yield from conjugate_gradients(
+        solution = yield from conjugate_residuals(
             lambda w: self.forward(self.adjoint(w)) + ridge * w,
             lambda r: weight * self.precondition(weight * r, typical),
             residual,

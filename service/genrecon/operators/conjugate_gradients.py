@@ -1,4 +1,4 @@
-"""Preconditioned conjugate gradients (Hestenes and Stiefel, 1952) on a batch of systems."""
+"""Preconditioned Krylov methods for a batch of symmetric positive definite systems."""
 
 from collections.abc import Callable, Generator
 
@@ -18,23 +18,45 @@ def conjugate_gradients(
     It pauses after each iteration, and never branches on a value.
     """
     xp = array_namespace(given)
-
-    def dot(first: Batch, second: Batch) -> Batch:
-        return xp.sum(first * second, axis=-1, keepdims=True)
-
     solution, residual = (xp.zeros_like(given), given) if start is None else (start, given - apply(start))
     direction = precondition(residual)
-    length = dot(residual, direction)
+    length = _dot(residual, direction)
     least = CONVERGED * length
     for iteration in range(iterations):
         applied = apply(direction)
-        curvature = dot(direction, applied)
+        curvature = _dot(direction, applied)
         live = (length > least) & (curvature > 0)
         step = live * length / xp.where(live, curvature, 1.0)
         solution, residual = solution + step * direction, residual - step * applied
         if iteration + 1 < iterations:
             scaled = precondition(residual)
-            previous, length = length, dot(residual, scaled)
+            previous, length = length, _dot(residual, scaled)
             direction = scaled + live * length / xp.where(live, previous, 1.0) * direction
         yield
     return solution, residual
+
+
+def conjugate_residuals(
+    apply: Linear, precondition: Linear, given: Batch, start: Batch | None, iterations: int
+) -> Generator[None, None, Batch]:
+    """The same, but the residual never grows, so it is safe to stop early on a nearly singular system."""
+    xp = array_namespace(given)
+    solution, residual = (xp.zeros_like(given), given) if start is None else (start, given - apply(start))
+    scaled = precondition(residual)
+    least, direction, applied, previous = CONVERGED * _dot(scaled, residual), 0.0, 0.0, None
+    for _ in range(iterations):
+        mapped = apply(scaled)
+        length = _dot(scaled, mapped)
+        carried = 0.0 if previous is None else length / xp.where(previous > 0, previous, xp.inf)
+        direction, applied, previous = scaled + carried * direction, mapped + carried * applied, length
+        change = precondition(applied)
+        size = _dot(applied, change)
+        live = (size > least) & (length > 0)
+        step = live * length / xp.where(live, size, 1.0)
+        solution, scaled = solution + step * direction, scaled - step * change
+        yield
+    return solution
+
+
+def _dot(first: Batch, second: Batch) -> Batch:
+    return array_namespace(first).sum(first * second, axis=-1, keepdims=True)

@@ -35,6 +35,10 @@ class Fourier(Operator):
         return self.maps is None
 
     @property
+    def iterations(self) -> int:
+        return 4
+
+    @property
     def is_complex(self) -> bool:
         return self.shape[0] == 2
 

@@ -25,6 +25,10 @@ class Sparse(Operator):
     def m(self) -> int:
         return len(self.row_norms)
 
+    @property
+    def iterations(self) -> int:
+        return 4
+
     def forward(self, x: Batch) -> Batch:
         return (self.entries @ x.T).T
 

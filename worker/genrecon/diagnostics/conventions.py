@@ -1,11 +1,12 @@
 """Whether y was measured with the declared operator, or with one of the usual alternatives.
 
-Each candidate gets a log likelihood ratio against chance. Without a generator it is Whittle's: the
-back-projection of an image's readings has a steep spectrum, and that of unrelated numbers a flat one.
+Each candidate gets a log likelihood ratio against chance, under a Gaussian prior: the generator's, or that of
+natural images.
 """
 
+import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,11 +16,16 @@ from genrecon.operators import Operator
 from genrecon.schema import sensing as kinds
 from genrecon.schema.base import Shape
 from genrecon.solvers import spectrum
+from genrecon.solvers.splitting import Problem
+from genrecon.solvers.steps import Steps
+from genrecon.solvers.wiener import wiener
 
-# Another convention is named if its evidence is this many times the declared one's, and clear of chance.
-BETTER = 1.1
-# Under a generator, the evidence that lifts a request above chance, and that by which another must win.
+# Another convention is named if it divides the variance of what is left unexplained by this.
+BETTER = 1.3
+# The evidence that lifts a request above chance, and the least by which another convention must win.
 SOME, CLEAR = 1.0, 6.0
+# Of the Wiener estimate that measures the misfit. The ridge makes it tolerate some noise.
+RIDGE, ITERATIONS = 0.3, 4
 
 
 class Evidence(NamedTuple):
@@ -42,22 +48,22 @@ class Verdict(NamedTuple):
         return self.explained and self.better is None
 
 
-def spectral(operator: Operator, known: spectrum.Responses, target: Tensor, noise: Tensor) -> Evidence:
-    """`noise` [images, 1] is the declared variance, or 0."""
+def spectral(operator: Operator, known: spectrum.Responses, target: Tensor, noise: Tensor) -> Steps[Evidence]:
+    """Under the Gaussian prior of natural images. `noise` [images, 1] is the declared variance, or 0."""
     unit = target.square().mean(1, keepdim=True).sqrt().clamp(min=1e-30)
-    rest = spectrum.flat_fit(operator, (target / unit).float())[1]
-
-    def steepness(periodograms: Tensor) -> Tensor:
-        levels = periodograms / known.noise + 1e-20
-        mean = levels @ known.counts / known.counts.sum()
-        return (mean[:, None] / levels).log() @ known.counts / 2
-
-    found, usual = steepness(spectrum.periodogram(operator, rest)), steepness(known.signal[1:2])
-    # Each band adds its gain times χ²/2, in the readings and again in the simulated noise.
-    chance = known.gain.sum().expand_as(found)
-    varies = rest.square().mean(1) > 1e-6 + 3 * (noise / unit**2)[:, 0]
-    unexplained = varies & (found < 3 * chance + 0.01 * usual) & (usual > 20 * chance)
-    return Evidence(found * varies, 6 * chance, unexplained, varies, rest.square().mean(1) <= 1e-8)
+    rest = spectrum.flat_fit(operator, torch.cat([(target / unit).float(), known.examples]))[1]
+    ones = torch.ones_like(rest[:, :1])
+    state = yield from wiener(Problem(operator, rest, RIDGE * ones), known.gain, ones, ITERATIONS)
+    # yᵀ K⁻¹ y, against the same with no correlation between pixels.
+    misfit = (state.dual * rest).sum(1) / (operator.precondition(rest, RIDGE * ones) * rest).sum(1).clamp(
+        min=1e-30
+    )
+    found, chance, usual = misfit.clamp(min=1e-12).log().split([len(target), 1, 1])
+    power, half = rest[: len(target)].square().mean(1), operator.m / 2
+    varies = power > 1e-6 + 3 * (noise / unit**2)[:, 0]
+    unexplained = varies & (chance - found < 0.2 * (chance - usual)) & (half * (chance - usual) > 10 * CLEAR)
+    clear = torch.full_like(found, max(CLEAR, half * math.log(BETTER)))
+    return Evidence(half * (chance - found) * varies, clear, unexplained, varies, power <= 1e-8)
 
 
 def under_generator(found: Marginal, drowned: Tensor) -> Evidence:
@@ -74,19 +80,27 @@ def under_generator(found: Marginal, drowned: Tensor) -> Evidence:
 
 
 def verdicts(own: Evidence, rivals: Mapping[str, Evidence]) -> list[Verdict]:
-    bar = BETTER * own.log_ratio.clamp(min=0) + own.clear
+    bar = own.log_ratio.clamp(min=0) + own.clear
     ratios = torch.stack([bar, *(rival.log_ratio for rival in rivals.values())]).nan_to_num(-torch.inf)
     names = [None, *rivals]
     rows = zip(own.unexplained.tolist(), ratios.argmax(0).tolist(), own.uniform.tolist(), strict=True)
     return [Verdict(not unexplained, names[best], uniform) for unexplained, best, uniform in rows]
 
 
-def alternatives(spec: kinds.Sensing, shape: Shape, unexplained: bool) -> Iterator[tuple[str, kinds.Sensing]]:
-    """The descriptions that differ in one setting. Another random stream is tried only if y is `unexplained`."""
+def alternatives(
+    spec: kinds.Sensing, shape: Shape, unexplained: bool, upright: bool
+) -> Iterator[tuple[str, kinds.Sensing]]:
+    """The descriptions that differ in one setting.
+
+    Another random stream is tried only if y is `unexplained`. A square image and its transpose are told apart
+    only if the prior knows what is `upright`.
+    """
     choices: dict[str, tuple[object, ...]] = {}
     if isinstance(spec, kinds.Flattened):
         channels = (spec.block_shape(shape) if isinstance(spec, kinds.Blockwise) else shape)[0]
-        choices["layout"] = get_args(kinds.Layout) if channels > 1 else ("chw", "column-major")
+        visible = upright or shape[1] != shape[2] or getattr(spec, "block", None) is not None
+        planar = ("chw", "column-major") if visible else ("chw",) * (spec.layout == "hwc")
+        choices["layout"] = (*planar, "hwc") if channels > 1 else planar
     if isinstance(spec, kinds.Hadamard) and spec.order != "random":
         spec = spec.model_copy(update={"order": spec.order or ("natural" if spec.indices else "sequency")})
         choices["order"] = ("sequency", "natural", "walsh", "cake-cutting")

@@ -20,10 +20,9 @@ SHADOW, STANDARD_ERRORS = -0.85, 1.7
 
 def fills_range(prior: Prior, pooled: Pooled, refined: Refined, share: Tensor) -> Tensor:
     """[images, 1], bool. The measured coordinates hold `share` times an even share of the model's error."""
-    reach, moments = refined.variance.mean(1, keepdim=True).sqrt(), prior.moments
-    low, high = refined.image.aminmax(dim=1, keepdim=True)
-    dim = high + 3 * reach < moments.whites[0] - SLACK
-    pale = low - 3 * reach > moments.blacks[2] + SLACK
+    reach, moments = 3 * refined.variance.sqrt(), prior.moments
+    dim = (refined.image + reach).amax(1, keepdim=True) < moments.whites[0] - SLACK
+    pale = (refined.image - reach).amin(1, keepdim=True) > moments.blacks[2] + SLACK
     return ~dim & ~pale & ~_darker_than_black(pooled, refined, prior.manifest.model_error * share, share)
 
 

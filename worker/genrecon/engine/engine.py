@@ -60,13 +60,13 @@ class Engine:
         prepare(self.device)
         self.registry = registry or Registry()
         self.sizes = Sizes.of(self.device, rows, memory)
-        self.graphs = Graphs(CudaCapture()) if self.device.type == "cuda" else None
+        graphs = Graphs(CudaCapture()) if self.device.type == "cuda" else None
         self.denoising_seconds = 0.0
         self._dtype = dtype or fast_dtype(self.device)
         self._operators = Operators(self.device, self.sizes.memory // 4)
         self._priors = Cache[Prior](max(self.sizes.memory // 4, 2**28))
         self._threads = OwnerThreads()
-        self._latent = LatentLanes(self.sizes, self.graphs, self._attempt, self._resume)
+        self._latent = LatentLanes(self.sizes, graphs, self._attempt, self._resume)
         self._owners, self._lanes = FairShare[str](), FairShare[Hashable]()
         self._jobs: dict[str, Job] = {}
         self._held = self._turns = 0
@@ -77,6 +77,14 @@ class Engine:
     @property
     def busy(self) -> bool:
         return bool(self._jobs or self._outcomes)
+
+    @property
+    def graphs(self) -> Graphs | None:
+        return self._latent.graphs
+
+    @graphs.setter
+    def graphs(self, graphs: Graphs | None) -> None:
+        self._latent.graphs = graphs
 
     @property
     def rows(self) -> int:

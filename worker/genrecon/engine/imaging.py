@@ -18,7 +18,7 @@ from genrecon.schema.arrays import Upload
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
 from genrecon.schema.sampler import AnnealedLangevin
-from genrecon.solvers.readings import interpret
+from genrecon.solvers.readings import interpret, with_noise
 from genrecon.solvers.recover import EFFORTS, Guess, Readings, Settings, recover
 
 # The arrays of an image's size that the solver holds at its largest, in single precision.
@@ -73,6 +73,12 @@ def solve(
         described = Description.of(request, job.arrays, first)
         ready, known = yield from operators.prepared(described)
         readings, calibration = interpret(request, some, ready.operator, ready.fold, known)
+        if (
+            start is not None
+            and start.summary.resolved.refinement[0] == "residual"
+            and request.noise == "gaussian"
+        ):
+            readings = with_noise(readings, calibration, start.summary.resolved.noise_std[some])
         yield None
         if start is None:
             verdicts += yield from _judged_readings(described, readings, operators)
@@ -99,13 +105,16 @@ def _guess(start: Result, some: slice, device: torch.device) -> Guess:
 
 
 def judged(
-    described: Description, own: Evidence, weigh: Callable[[Description], JobSteps[Evidence]]
+    described: Description,
+    own: Evidence,
+    weigh: Callable[[Description], JobSteps[Evidence]],
+    upright: bool = False,
 ) -> JobSteps[list[Verdict]]:
     """Compares the evidence for the declared conventions with that for the usual other ones."""
     rivals = {}
     if own.doubtful.any() and described.size <= LARGEST_COMPARED and described.readings is None:
         for name, sensing in conventions.alternatives(
-            described.sensing, described.shape, bool(own.unexplained.any())
+            described.sensing, described.shape, bool(own.unexplained.any()), upright
         ):
             rivals[name] = yield from weigh(replace(described, sensing=sensing))
     return conventions.verdicts(own, rivals)
@@ -125,9 +134,7 @@ def _judged_readings(
 ) -> JobSteps[list[Verdict]]:
     def weigh(other: Description) -> JobSteps[Evidence]:
         ready, known = yield from operators.prepared(other)
-        yield None
-        return conventions.spectral(
-            ready.operator, known, readings.target, readings.variance.total.nan_to_num(0)
-        )
+        noise = readings.variance.total.nan_to_num(0)
+        return (yield from conventions.spectral(ready.operator, known, readings.target, noise))
 
     return (yield from judged(described, (yield from weigh(described)), weigh))

@@ -27,7 +27,7 @@ class LatentLanes:
     def __init__(
         self, sizes: Sizes, graphs: Graphs | None, attempt: Attempt, on_done: Callable[[Job, Sampling], None]
     ) -> None:
-        self._sizes, self._graphs, self._attempt, self._on_done = sizes, graphs, attempt, on_done
+        self._sizes, self.graphs, self._attempt, self._on_done = sizes, graphs, attempt, on_done
         self.rows = sizes.rows
         self.chain_steps = 0
         self.fill = 0.0
@@ -40,7 +40,7 @@ class LatentLanes:
         self.samplings[job] = sampling
         key = (job.prior, sampling.spec.name, *sampling.spec.structure().values(), job.alone and job)
         if key not in self._batches:
-            self._batches[key] = Batch(sampling, self._sizes.chunk, self._graphs)
+            self._batches[key] = Batch(sampling, self._sizes.chunk, self.graphs)
         self._batches[key].waiting += [wave for part in sampling.parts for wave in part.waves]
 
     def withdraw(self, job: Job) -> None:

@@ -94,7 +94,9 @@ class Operators:
             operator = host.to(self.device)
             operator.prepare()
             # Most arrays take half as much on the device.
-            return Prepared(operator, host.without_arrays().fold, host.fingerprint(), host.nbytes)
+            return Prepared(
+                operator, host.without_arrays().fold, host.fingerprint(), host.nbytes + 8 * host.m
+            )
 
         ready = yield from self._cached(("prepared", described.key), make, described.size > LIGHT)
         if ready.responses is None:

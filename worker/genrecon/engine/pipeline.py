@@ -97,7 +97,7 @@ def _generated(job: Job, request: Request, operators: Operators, sizes: Sizes) -
         return evidence
 
     if whole:
-        verdicts = yield from imaging.judged(described, own, weigh)
+        verdicts = yield from imaging.judged(described, own, weigh, upright=True)
     else:
         verdicts = yield from imaging.judged_by_spectrum(request, job.arrays, operators)
     how = method(request, prior, whole and factored.incoherent)

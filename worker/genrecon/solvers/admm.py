@@ -31,20 +31,22 @@ class Schedule(NamedTuple):
     fresh: float  # the added noise, in levels
 
 
-def seen_share(problem: Problem, random: torch.Generator) -> Tensor:
+def seen_share(problem: Problem, random: torch.Generator) -> Steps[Tensor]:
     """[rows, 1]: the share of the image's dimensions that the measurements fix, by Hutchinson's estimator."""
     operator = problem.operator
     probe = torch.randn(1, *operator.shape, generator=random, device=problem.target.device).flatten(1).sign()
     seen = operator.forward(probe).expand_as(problem.target)
     ridge = 1 / problem.ridge(seen.new_full((1, 1), SEEN)).reciprocal().mean(1, keepdim=True)
-    share: Tensor = (seen * operator.precondition(seen, ridge)).sum(1, keepdim=True) / probe.numel()
+    dual = yield from operator.dual(seen, ridge + 1e-2, None, 2 * operator.iterations)
+    share: Tensor = (seen * dual).sum(1, keepdim=True) / probe.numel()
     return share.clamp(1e-6, 1)
 
 
-def level(problem: Problem, amplitude: Tensor, random: torch.Generator) -> Tensor:
+def level(problem: Problem, amplitude: Tensor, random: torch.Generator) -> Steps[Tensor]:
     """[rows, 1]: higher where less is seen, and for a rougher image."""
     roughness = (amplitude / USUAL_AMPLITUDE).clamp(0.02, 4) ** 0.3
-    return (LEVEL * roughness * seen_share(problem, random) ** (-1 / 3)).clamp(max=HIGHEST_LEVEL)
+    share = yield from seen_share(problem, random)
+    return (LEVEL * roughness * share ** (-1 / 3)).clamp(max=HIGHEST_LEVEL)
 
 
 def admm(
@@ -77,5 +79,7 @@ def consistent(problem: Problem, image: Tensor, sigma: Tensor) -> Steps[Tensor]:
     """Meets the measurements whose noise is far below the level, as the rounds would in the limit."""
     operator = problem.operator
     residual = problem.target - operator.forward(image)
-    dual = yield from operator.dual(residual, problem.ridge(0.02 * sigma) + 1e-5, None, 4)
+    dual = yield from operator.dual(
+        residual, problem.ridge(0.02 * sigma) + 1e-5, None, 2 * operator.iterations
+    )
     return problem.bounded(image + operator.adjoint(dual))

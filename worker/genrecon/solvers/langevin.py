@@ -16,6 +16,8 @@ from genrecon.solvers.steps import Steps
 # The first was fitted on Set14: a higher one makes the draws stray further than the truth does.
 FIRST, LAST = 2.0, 0.08
 FULL_RANGE_STEPS = 12
+# The share of that variance, for a direction whose own is the next sigma². It was fitted on Set14 too.
+RESTORED = 0.5
 
 
 def annealed_langevin(
@@ -31,7 +33,8 @@ def annealed_langevin(
     first, last = FIRST, FIRST * (LAST / FIRST) ** reach
     ratio = (last / first) ** (1 / max(1, steps - 1))
     kept = ratio**2
-    spread = (kept * (1 - kept)) ** 0.5
+    # Stepping towards the posterior mean leaves out the posterior's variance, which is put back as noise.
+    spread = (kept * (1 - kept) + RESTORED * (1 - kept) ** 2 * kept / (1 + kept)) ** 0.5
     state = start.at(first * level)
     noisy = start.image.addcmul(normals(start.image, random), state.sigma)
     for turn in range(steps):

@@ -23,8 +23,12 @@ UNUSED = 1e4
 DARK = 0.03
 # The size of the perturbation by which the twin's readings differ, on [-1, 1].
 PROBE = 0.03
+# A denoiser's prior leaves some texture unexplained, which would pass for noise. Fitted on Set14.
+CAUTION = 0.87
 # One step of Fisher scoring may divide the variance by this at most, since too little noise does most harm.
 STEEPEST_FALL = 30.0
+# The share of white noise that a least-squares fit must leave for its residual to give the noise.
+MUCH_SURPLUS, SURPLUS_ITERATIONS = 0.2, 6
 
 
 class Variance(NamedTuple):
@@ -73,8 +77,11 @@ def saturated(readings: Tensor) -> Tensor:
     return top & (ties >= FEWEST_TIES) & (ties >= MORE_TIES * beneath) & (2 * ties < readings.shape[1])
 
 
-def outliers(dual: Tensor) -> Tensor:
-    """[rows, m], bool, from the multipliers of the Wiener estimate, which are its leave-one-out errors, scaled."""
+def outliers(dual: Tensor, residual: Tensor, spread: Tensor) -> Tensor:
+    """[rows, m], bool, from the Wiener estimate. Its multipliers are its leave-one-out errors, scaled.
+
+    A reading must also be off by more than the `spread` [rows, 1] of them all.
+    """
     squares = dual.square()
     groups = torch.nn.functional.pad(squares, (0, -squares.shape[1] % NEIGHBOURS)).unflatten(
         1, (-1, NEIGHBOURS)
@@ -82,7 +89,7 @@ def outliers(dual: Tensor) -> Tensor:
     # The upper quartile of χ² is 1.32, and an outlier does not move it.
     local = groups.kthvalue(3 * NEIGHBOURS // 4, dim=2).values / 1.32
     scale = local.maximum(local.mean(1, keepdim=True)).repeat_interleave(NEIGHBOURS, 1)[:, : squares.shape[1]]
-    found = squares > OUTLYING**2 * scale + 1e-12
+    found = (squares > OUTLYING**2 * scale + 1e-12) & (residual.abs() > spread)
     # Many such readings are the image's own, such as those of the only block that is not blank.
     return torch.logical_and(found, found.float().mean(1, keepdim=True) < 0.03)
 
@@ -98,7 +105,7 @@ def fit_noise(
     variance: Variance,
     twins: Split,
     probe: Tensor,
-    level: Callable[[Problem], Tensor],
+    level: Callable[[Problem], Steps[Tensor]],
     updates: int,
     on_round: Callable[[], None],
 ) -> Steps[tuple[Variance, Split]]:
@@ -111,7 +118,7 @@ def fit_noise(
     both = problem.repeated(2)._replace(target=torch.cat([problem.target, problem.target + probe]))
     turn = 0
     for _ in range(updates):
-        sigma = level(problem._replace(noise=variance.total))
+        sigma = yield from level(problem._replace(noise=variance.total))
         both = both._replace(noise=variance.total.repeat(2, 1))
         twins = twins.at(sigma.repeat(2, 1), 2)
         for _ in range(2):
@@ -121,8 +128,31 @@ def fit_noise(
             on_round()
         dual, other = twins.dual.chunk(2)
         response = (other - dual) / PROBE
-        score = variance.shape * dual.square() - sigma.square() * response * probe / PROBE
+        score = CAUTION * variance.shape * dual.square() - sigma.square() * response * probe / PROBE
         information = (variance.shape * response.square()).sum(1, keepdim=True).clamp(min=1e-20)
         scale = variance.scale + score.sum(1, keepdim=True) / information
-        variance = variance._replace(scale=scale.maximum(variance.scale / STEEPEST_FALL))
+        scale = scale.maximum(variance.scale / STEEPEST_FALL)
+        if not problem.operator.direct:
+            scale = yield from _from_surplus(both, twins, variance, probe, scale)
+        variance = variance._replace(scale=scale)
     return variance, Split(*(part.chunk(2)[0].clone() for part in twins))
+
+
+def _from_surplus(
+    both: Problem, twins: Split, variance: Variance, probe: Tensor, scale: Tensor
+) -> Steps[Tensor]:
+    """The noise from the readings that no image can explain, if there are many, and else `scale`.
+
+    An iterative solve leaves the multipliers of those readings unfinished, but their residual is the noise itself.
+    """
+    operator = both.operator
+    residual = (both.target - operator.forward(twins.image)).chunk(2)[0]
+    pair, ridge = torch.cat([residual, probe]), both.ridge(twins.sigma)
+    dual = yield from operator.dual(pair, ridge, None, SURPLUS_ITERATIONS)
+    left, passed = (pair - operator.forward(operator.adjoint(dual))).square().chunk(2)
+    weight = variance.shape / (variance.shape.square() + 1e-12)
+    share = (passed * weight).mean(1, keepdim=True) / PROBE**2
+    found = ((left - variance.known * share) * weight).mean(1, keepdim=True).clamp(min=0) / share.clamp(
+        min=1e-6
+    )
+    return torch.where(share > MUCH_SURPLUS, found, scale)

@@ -72,6 +72,12 @@ def interpret(
     return readings, Calibration(unit, noise_gain, offset, mean_reading, flat_top)
 
 
+def with_noise(readings: Readings, calibration: Calibration, noise_std: list[float]) -> Readings:
+    """With each image's noise, in y's units, taken as known."""
+    scale = (readings.target.new_tensor(noise_std)[:, None] * calibration.noise_gain / calibration.unit) ** 2
+    return readings._replace(variance=readings.variance._replace(scale=scale))
+
+
 def _offset(
     operator: Operator, known: spectrum.Responses, target: Tensor, constant: Tensor, asked: bool
 ) -> Tensor:

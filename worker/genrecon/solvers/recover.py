@@ -32,7 +32,7 @@ EFFORTS = {
 }
 # An unknown noise starts no lower than this times the prior's amplitude, so that nothing is over-amplified.
 FIRST_NOISE = 1e-3
-# From a generator's estimate, the level is at most this many times its expected error.
+# From a generator's estimate, ADMM's level is at most this many times its error, and that of the draws just that.
 WARM_LEVEL = 3.0
 # The mean distance of the Wiener estimate from `pixel_range`, on [-1, 1], that overshoot does not explain.
 OUT_OF_RANGE = 0.06
@@ -122,8 +122,8 @@ def recover(
             (guess.image / size - centre / half).float(), 0 * state.removed, 0 * state.dual, highest
         )
 
-    def level(problem: Problem) -> Tensor:
-        return admm.level(problem, amplitude, random).minimum(highest)
+    def level(problem: Problem) -> Steps[Tensor]:
+        return (yield from admm.level(problem, amplitude, random)).minimum(highest)
 
     if unknown:
         probe = likelihood.perturbation(variance, problem.target, random)
@@ -138,9 +138,11 @@ def recover(
         )
         del twins
         problem = problem._replace(noise=variance.total)
-    sigma = level(problem)
+    sigma = yield from level(problem)
     state = yield from admm.admm(problem, state, sigma, settings.effort.schedule, random, on_round)
     image = yield from admm.consistent(problem, state.image, sigma)
+    if guess is not None:
+        sigma = highest
     draws = yield from _draws(problem, state._replace(image=image), sigma, settings, random, on_round)
     std = _spread(operator, image, draws, centre / half)
     predicted = torch.stack([operator.forward(each) for each in draws.unbind(1)], 1)
@@ -194,13 +196,14 @@ def _start(
         )
         if attempt == 3:
             break
-        more = likelihood.outliers(state.dual) if operator.multiplexes else None
+        predicted, spread = operator.forward(state.image), rest.square().mean(1, keepdim=True).sqrt()
+        more = likelihood.outliers(state.dual, target - predicted, spread) if operator.multiplexes else None
         if more is not None and more.any():
             unused = more if unused is None else unused | more
         elif unused is None or attempt:
             break
         # The readings that are left out have misled the fit of the spectrum.
-        target = operator.forward(state.image).where(unused, target)
+        target = predicted.where(unused, target)
     # The amplitude of highest likelihood, given the spectrum's shape, is yᵀ K⁻¹ y / m times the one in use.
     growth = (state.dual * rest).mean(1, keepdim=True) / state.sigma.square()
     return _Start(target, trial, amplitude * growth.clamp(0.25, 4), state, unused)

@@ -103,31 +103,29 @@ class Responses(NamedTuple):
     counts: Tensor  # [bands]: about how many independent readings each holds
     gain: Tensor  # [bands]: the share of each that A sees
     signal: Tensor  # [exponents, bands], of draws from the prior
+    examples: Tensor  # [2, m]: the readings of white noise, and of one such draw
 
 
-def responses(
-    operator: Operator, device: torch.device, exponents: tuple[float, ...] = EXPONENTS
-) -> Steps[Responses]:
+def responses(operator: Operator, device: torch.device) -> Steps[Responses]:
     random, n = torch.Generator(device).manual_seed(0), math.prod(operator.shape)
     # Small images need several draws for steady averages.
     draws = min(16, max(1, 2**14 // n))
-    noise = periodogram(operator, torch.randn(draws, operator.m, generator=random, device=device)).mean(0)
+    unrelated = torch.randn(draws, operator.m, generator=random, device=device)
+    noise = periodogram(operator, unrelated).mean(0)
     yield None
-    white = torch.randn(draws, *operator.shape, generator=random, device=device)
-    signal = []
-    for exponent in (0.0, *exponents):
-        gain = power(operator.shape, exponent, device).sqrt() if exponent else white.new_ones(())
-        signal.append(
-            periodogram(
-                operator, flat_fit(operator, operator.forward(filtered(white, gain).flatten(1)))[1]
-            ).mean(0)
-        )
+    # With random phases alone, every frequency has exactly its share.
+    phases = torch.fft.rfft2(torch.randn(draws, *operator.shape, generator=random, device=device)).sgn()
+    white = opponent(torch.fft.irfft2(phases, operator.shape[1:], norm="ortho"), inverse=True)
+    signal, examples = [], [unrelated[0]]
+    for exponent in (0.0, *EXPONENTS):
+        draw = filtered(white, power(operator.shape, exponent, device).sqrt()) if exponent else white
+        readings = flat_fit(operator, operator.forward(draw.flatten(1)))[1]
+        signal.append(periodogram(operator, readings).mean(0))
+        examples += [readings[0]] * (exponent == EXPONENTS[1])
         yield None
+    gain = (signal[0] / (_rings(white).mean(0) + 1e-9)).clamp(max=1)
     return Responses(
-        noise + 1e-9 * noise.max(),
-        signal[0],
-        (signal[0] / (_rings(white).mean(0) + 1e-9)).clamp(max=1),
-        torch.stack(signal)[1:],
+        noise + 1e-9 * noise.max(), signal[0], gain, torch.stack(signal[1:]), torch.stack(examples)
     )
 
 
@@ -139,12 +137,11 @@ class SpectrumFit(NamedTuple):
 
 
 def fit(known: Responses, observed: Tensor, declared: Tensor | None) -> SpectrumFit:
-    """From the periodograms [rows, bands] of what `flat_fit` leaves. `declared` is the noise variance, if known."""
+    """From the periodograms [rows, bands] of what `flat_fit` leaves, and the noise's variance if known."""
     weight = known.counts.clamp(max=MOST_WEIGHT)
     observed = observed + 1e-12 * observed.amax(1, keepdim=True) + 1e-30
     ratios = torch.cat([observed.new_zeros(1), torch.logspace(-9, 4, 79, device=observed.device)])
-    # [ratio, exponent, band]
-    shapes = known.signal + (ratios[:, None, None] + 1e-10) * known.noise
+    shapes = known.signal + (ratios[:, None, None] + 1e-10) * known.noise  # [ratio, exponent, band]
     amplitude = torch.einsum("rb,qeb->rqe", observed, weight / shapes) / weight.sum()
     misfit = (weight.sum() * amplitude.log() + shapes.log() @ weight) / 2
     noise = amplitude * ratios[:, None]

@@ -10,8 +10,8 @@ from genrecon.solvers.steps import Denoise, Steps
 
 # Exact measurements still need a ridge that single precision can bear.
 LEAST_RIDGE = 1e-6
-# Of conjugate gradients in each round. They go on from the last round's solution.
-ITERATIONS = 2
+# The root mean square of `removed`, in levels, past which a rise in the level does not enlarge it.
+LARGEST_REMOVED = 0.6
 
 
 class Problem(NamedTuple):
@@ -47,8 +47,11 @@ class Split(NamedTuple):
         return Split(*(part.repeat(copies, 1) for part in self))
 
     def at(self, sigma: Tensor, power: int = 1) -> "Split":
-        """For another level. The duals grow as sigma under a sparse prior, and as sigma² under a Gaussian one."""
+        """For another level. The duals go as sigma under a sparse prior, and as sigma² under a Gaussian one."""
         growth = (sigma / self.sigma) ** power
+        if power > 1:
+            size = self.removed.square().mean(1, keepdim=True).sqrt() + 1e-12
+            growth = growth.minimum((LARGEST_REMOVED * sigma / size).clamp(min=1))
         return Split(self.image, growth * self.removed, growth * self.dual, sigma)
 
 
@@ -64,7 +67,7 @@ def advance(
     operator = problem.operator
     residual = problem.target - operator.forward(anchor - state.removed)
     yield None
-    dual = yield from operator.dual(residual, problem.ridge(state.sigma), state.dual, ITERATIONS)
+    dual = yield from operator.dual(residual, problem.ridge(state.sigma), state.dual, operator.iterations)
     if relaxation != 1:
         dual = state.dual.lerp(dual, relaxation)
     noisy = anchor + operator.adjoint(dual)

@@ -1,0 +1,115 @@
+"""The usual methods for large images: total variation, and deepinv's DPIR and DiffPIR with our denoiser."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from genrecon.operators import Operator
+from genrecon.schema.arrays import Array
+from genrecon.solvers.steps import run
+
+Denoiser = Callable[[Tensor, Tensor], Tensor]
+
+
+def normalised(operator: Operator, y: Array) -> tuple[Operator, Tensor]:
+    """The operator for tensors, and the readings [images, m] in its units."""
+    target = operator.fold(np.atleast_2d(y))[0] / operator.scale
+    return operator.to(torch.device("cpu")), torch.tensor(target, dtype=torch.float32)
+
+
+def total_variation(operator: Operator, y: Array, weight: float) -> Iterator[Array]:
+    """The iterates of min ‖y − A x‖² / 2 + weight · TV(x), by Chambolle and Pock's method.
+
+    The data term's step is a preconditioned solve, which is exact for most operators.
+    """
+    operator, target = normalised(operator, y)
+    ridge = target.new_ones(len(target), 1)
+    image = ahead = operator.solve(target, operator.adjoint(0 * target), 1e-2 * ridge, 10).view(
+        -1, *operator.shape
+    )
+    down, across, multipliers = torch.zeros_like(image), torch.zeros_like(image), torch.zeros_like(target)
+    primal = 0.03 * float(image.std()) / 0.2
+    dual = 0.99 / (8 * primal)
+    while True:
+        down = down + dual * pad(ahead.diff(dim=2), (0, 0, 0, 1))
+        across = across + dual * pad(ahead.diff(dim=3), (0, 1))
+        length = (down.square() + across.square()).sum(1, keepdim=True).sqrt().clamp(min=1)
+        down, across = down / length, across / length
+        divergence = pad(down, (0, 0, 1, 0)).diff(dim=2) + pad(across, (1, 0)).diff(dim=3)
+        moved = (image + primal * divergence).flatten(1)
+        multipliers = run(
+            operator.dual(target - operator.forward(moved), weight / primal * ridge, multipliers, 2)
+        )
+        new = (moved + operator.adjoint(multipliers)).view_as(image)
+        image, ahead = new, 2 * new - image
+        yield image.numpy()
+
+
+def _physics(operator: Operator, noise: float):
+    """Our operator as deepinv's, with our own proximal step, which is faster than its conjugate gradients."""
+    import deepinv
+
+    class Physics(deepinv.physics.LinearPhysics):
+        def prox_l2(self, z: Tensor, y: Tensor, gamma: float, **_: object) -> Tensor:
+            ridge = (1 / torch.as_tensor(gamma, dtype=torch.float32).flatten()[0] + 1e-6).expand(len(y), 1)
+            return operator.solve(y, z.flatten(1), ridge, 10).view_as(z)
+
+    return Physics(
+        A=lambda x, **_: operator.forward(x.flatten(1)),
+        A_adjoint=lambda y, **_: operator.adjoint(y).view(-1, *operator.shape),
+        noise_model=deepinv.physics.GaussianNoise(noise),
+    )
+
+
+class _OnUnitRange(torch.nn.Module):
+    def __init__(self, denoiser: Denoiser) -> None:
+        super().__init__()
+        self.denoiser = denoiser
+
+    def forward(self, x: Tensor, sigma: float | Tensor, **_: object) -> Tensor:
+        levels = 2 * torch.as_tensor(sigma, dtype=torch.float32).flatten().expand(len(x))
+        return (self.denoiser(2 * x - 1, levels) + 1) / 2
+
+
+@torch.no_grad()
+def dpir(
+    denoiser: Denoiser,
+    operator: Operator,
+    y: Array,
+    noise: float,
+    rounds: int,
+    first: float,
+    last: float,
+    weight: float,
+) -> Array:
+    """deepinv's half-quadratic splitting with DPIR's schedule, whose constants are the arguments."""
+    import deepinv
+
+    operator, target = normalised(operator, y)
+    noise = max(noise, 1e-3)
+    levels = np.geomspace(first, last, rounds).astype(np.float32)
+    solver = deepinv.optim.optim_builder(
+        "HQS",
+        prior=deepinv.optim.PnP(_OnUnitRange(denoiser)),
+        data_fidelity=deepinv.optim.L2(),
+        params_algo={"stepsize": ((levels / noise) ** 2 / weight).tolist(), "g_param": levels.tolist()},
+        max_iter=rounds,
+    )
+    return solver(target, _physics(operator, noise)).numpy()
+
+
+@torch.no_grad()
+def diffpir(
+    denoiser: Denoiser, operator: Operator, y: Array, noise: float, rounds: int, zeta: float, weight: float
+) -> Array:
+    import deepinv
+
+    operator, target = normalised(operator, y)
+    noise = max(noise, 1e-3)
+    solver = deepinv.sampling.DiffPIR(
+        _OnUnitRange(denoiser), deepinv.optim.L2(), sigma=noise, max_iter=rounds, zeta=zeta, lambda_=weight
+    )
+    return solver(target, _physics(operator, noise), seed=0).numpy()
