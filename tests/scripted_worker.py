@@ -19,7 +19,7 @@ from genrecon.runner.loop import Runner
 from genrecon.schema.manifest import Manifest
 from genrecon.schema.result import Notice, Resolved, Result, Summary
 
-KILLS_THE_WORKER, HANGS_AT_FIRST, FATAL_AT_FIRST, FILLS_THE_MEMORY = range(9001, 9005)
+KILLS_THE_WORKER, HANGS_AT_FIRST, FATAL_AT_FIRST, FILLS_THE_MEMORY, EXCEEDS_THE_MEMORY = range(9001, 9006)
 
 
 def manifest(name="toy"):
@@ -55,7 +55,7 @@ def echo(request, arrays):
 
 
 class ScriptedEngine:
-    device, rows, fill, chain_steps = "script", 4, 1.0, 0
+    device, rows, fill, chain_steps, memory = "script", 4, 1.0, 0, 10**9
 
     def __init__(self):
         self.jobs, self.pulse = {}, time.monotonic()
@@ -102,11 +102,8 @@ class ScriptedEngine:
             for key, (request, start, _) in self.jobs.items()
         }
 
-    def has_memory(self):
-        return all(request.seed != FILLS_THE_MEMORY for request, *_ in self.jobs.values())
-
-    def close(self):
-        pass
+    def bytes_for(self, request):
+        return {FILLS_THE_MEMORY: 0.9, EXCEEDS_THE_MEMORY: 1.1}.get(request.seed, 0) * self.memory
 
 
 def main(lease, grace, hang_timeout, gate):

@@ -10,7 +10,13 @@ import numpy as np
 import pytest
 
 from genrecon.schema.arrays import write_npy
-from tests.scripted_worker import FATAL_AT_FIRST, FILLS_THE_MEMORY, HANGS_AT_FIRST, KILLS_THE_WORKER
+from tests.scripted_worker import (
+    EXCEEDS_THE_MEMORY,
+    FATAL_AT_FIRST,
+    FILLS_THE_MEMORY,
+    HANGS_AT_FIRST,
+    KILLS_THE_WORKER,
+)
 from tests.service_parts import FOREVER, NPZ, body, refused, rig, until
 
 
@@ -115,6 +121,8 @@ def test_jobs_claimed_together_enter_only_as_memory_allows(parts):
     parts.running(first)
     assert parts.ended(parts.submit(300))["status"] == "succeeded"
     assert parts.job(second)["loss"] is None
+    too_large = parts.ended(parts.submit(seed=EXCEEDS_THE_MEMORY))
+    assert too_large["error_code"] == "out_of_memory" and "needs about 1100 MB" in too_large["error"]
     parts.http.delete(f"/jobs/{first}")
     parts.running(second)
 

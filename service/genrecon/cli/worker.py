@@ -63,3 +63,4 @@ def worker(
         logging.getLogger(__name__).exception("the worker cannot go on; its jobs go back to the queue")
         # After a fatal CUDA error, an orderly exit can hang in the driver.
         os._exit(1)
+    os._exit(0)  # A thread may still be factoring an operator for a job that has gone.

@@ -103,6 +103,18 @@ class Engine:
         """When the engine last showed a sign of work."""
         return max([self._pulse, *(job.prior.pulse for job in list(self._jobs.values()))])
 
+    @property
+    def memory(self) -> int:
+        return self.sizes.memory
+
+    def bytes_for(self, request: Request) -> int:
+        """What a job would hold at its largest; 0 if it is invalid, which `submit` then reports."""
+        try:
+            manifest = self.registry.manifest(request.model)
+            return pipeline.held_bytes(request.resolved(manifest), manifest, self.sizes)
+        except InputError:
+            return 0
+
     def has_memory(self) -> bool:
         return self._held < self.sizes.memory
 
@@ -126,13 +138,15 @@ class Engine:
             prior = self.warm(request.model)
             request = request.resolved(prior.model.manifest)
             request.check(prior.model.manifest)
-            nbytes = pipeline.held_bytes(request, prior, self.sizes)
+            nbytes = pipeline.held_bytes(request, prior.model.manifest, self.sizes)
         except Exception as error:
             self._outcomes.append(Outcome(key, error=self._explain(error)))
             return
         job = self._jobs[key] = Job(key, owner, request.seeded(), arrays, prior, nbytes)
         job.steps = pipeline.solve(job, self._operators, self.sizes)
         self._held += nbytes
+        if self._held + self._operators.nbytes > self.memory:
+            self._operators.clear()
         self._resume(job, None)
 
     def cancel(self, key: str) -> None:
@@ -210,8 +224,7 @@ class Engine:
             if isinstance(lane, ImageLane)
             else self._latent.turn(lane, owner)
         )
-        if isinstance(lane, ImageLane):
-            require_alive(self.device)  # Waits for the device, so that its time is counted.
+        require_alive(self.device)  # Waits for the device, so that its time is counted.
         seconds = time.monotonic() - start
         self._lanes.charge(lane, seconds)
         for name, share in shares.items():

@@ -1,5 +1,6 @@
 """The stages of one job. Under a generator: latent chains, then refinement. With a denoiser alone: `imaging`."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -20,9 +21,11 @@ from genrecon.inverse.observed import Observed, observe
 from genrecon.inverse.prior import Prior
 from genrecon.schema import limits
 from genrecon.schema.arrays import Array
+from genrecon.schema.manifest import Manifest
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
 from genrecon.schema.sampler import AnnealedLangevin
+from genrecon.schema.sensing import padded
 from genrecon.solvers.readings import interpret
 from genrecon.solvers.refine import method
 
@@ -30,6 +33,8 @@ from genrecon.solvers.refine import method
 HEADROOM = 1.6
 # The gain counts as found if the generator's images have their white within this of each other.
 STEADY_WHITE = 0.1
+# How many times the solver's own memory it takes with these operators, and what the denoiser takes a pixel.
+SCRATCH, ACTIVATION_BYTES = {"convolution": 2.5, "fourier": 2.5, "radon": 1.8}, 600
 
 
 def solve(job: Job, operators: Operators, sizes: Sizes) -> JobSteps[Result]:
@@ -127,7 +132,20 @@ def fraction(job: Job, sampling: Sampling | None) -> float:
     return 0.8 * job.sampled + 0.2 * solved
 
 
-def held_bytes(request: Request, prior: Prior, sizes: Sizes) -> int:
-    """What a resolved request holds at its largest, apart from its rows of the latent batch."""
-    held = 3 * limits.result_bytes(request, prior.model.manifest) + 16 * limits.matrix_entries(request)
-    return held + imaging.working_bytes(request, sizes)
+def held_bytes(request: Request, manifest: Manifest, sizes: Sizes) -> int:
+    """What a resolved request holds at its largest, apart from its rows of the latent batch.
+
+    The factors are fitted to peaks measured on a CPU: see `benchmarks.sharing`.
+    """
+    result, entries = limits.result_bytes(request, manifest), limits.matrix_entries(request)
+    matrix = 16 * entries
+    if request.shape == manifest.shape and not isinstance(request.sampler, AnnealedLangevin):
+        m, n = request.measurements.shape[1], manifest.generated.pixels
+        matrix = entries * (32 * n + 24 * min(m, n)) // n  # with its factors and LAPACK's workspace
+    sides = request.image_shape[1:]
+    factor = SCRATCH.get(request.sensing.kind, 1.0)
+    if request.sensing.kind == "hadamard" and request.sensing.block is None:
+        factor = math.prod(map(padded, sides)) / math.prod(sides)
+    activations = ACTIVATION_BYTES * min(len(request.measurements) * math.prod(sides), sizes.tile_pixels)
+    working = round(factor * imaging.working_bytes(request, sizes)) + activations
+    return matrix + max(3 * result, result // 2 + working)

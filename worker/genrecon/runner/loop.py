@@ -10,7 +10,8 @@ from contextlib import suppress
 from queue import Empty
 from typing import TYPE_CHECKING
 
-from genrecon.jobs.leases import Claim, Ending, Leaseholder, connect
+from genrecon.jobs.leases import Ending, Leaseholder, connect
+from genrecon.runner.admission import Admission
 from genrecon.runner.bridge import RedisBridge
 from genrecon.runner.state import Order, WorkerState
 from genrecon.runner.transfers import REPLACED
@@ -23,6 +24,12 @@ log = logging.getLogger(__name__)
 
 LOOK_FOR_MODELS = 2.0
 REPORT_EVERY = 0.1
+# An upload is held as it came, in double precision, and on the device.
+UPLOAD_COPIES = 4
+TOO_LARGE = (
+    "the job needs about {:.0f} MB, and this worker has {:.0f} MB for jobs (--memory); send fewer or smaller "
+    "images, fewer measurements or draws, or measure blocks with sensing.block"
+)
 
 
 class Runner:
@@ -35,11 +42,12 @@ class Runner:
         self._grace = grace
         self._stop_at = float("inf")
         self._awake = self._report_at = 0.0
-        self._backlog: dict[str, Order] = {}  # claimed, and waiting for memory
-        self._admitted: dict[str, tuple[str, str]] = {}  # the queue and owner of each job in the engine
 
     def run(self, start: "Callable[[], tuple[Registry, Engine]]") -> None:
-        """Work until SIGTERM or SIGINT. `start` is called once the worker shows as starting."""
+        """Work until SIGTERM or SIGINT. `start` is called once the worker shows as starting.
+
+        The engine is not closed: that would wait for threads whose jobs have been handed back.
+        """
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
         self._bridge.start()
@@ -51,7 +59,6 @@ class Runner:
             crashed = False
         finally:
             self._bridge.close(blamed=crashed)
-        engine.close()
 
     def _on_signal(self, number: int, frame: object) -> None:
         state = self._state
@@ -73,57 +80,41 @@ class Runner:
 
     def _work(self, registry: "Registry", engine: "Engine") -> None:
         state = self._state
-        look_at = 0.0
+        look_at, admission = 0.0, Admission(engine.memory)
         while (now := time.monotonic()) < self._stop_at and (engine.busy or state.phase == "working"):
             if not self._bridge.alive:
                 raise RuntimeError("the thread that talks to Redis has died")
             if now >= look_at:
                 registry.refresh()
                 state.manifests, look_at = registry.manifests(), now + LOOK_FOR_MODELS
-            self._take_orders(engine)
-            self._admit(registry, engine)
+            self._take_orders(registry, engine, admission)
+            _submit(admission.admit(), engine)
             if engine.busy:
-                self._advance(engine)
-            state.rows, state.has_memory = engine.rows, engine.has_memory() and not self._backlog
+                self._advance(engine, admission)
+            state.rows, state.has_memory = engine.rows, not admission.waiting
 
-    def _take_orders(self, engine: "Engine") -> None:
+    def _take_orders(self, registry: "Registry", engine: "Engine", admission: Admission) -> None:
         """An idle engine waits here, and that counts as a sign of life."""
-        idle = not (engine.busy or self._backlog)
+        idle = not (engine.busy or admission.waiting)
         with suppress(Empty):
             order = self._state.orders.get(block=idle, timeout=0.25)
             while True:
-                if order is not None and order.request is not None:
-                    self._backlog[order.claim.key] = order
-                elif order is not None:
-                    self._backlog.pop(order.claim.key, None)
-                    self._admitted.pop(order.claim.key, None)
+                if order is not None and order.request is None:
+                    admission.remove(order.claim.key)
                     engine.cancel(order.claim.key)
+                elif order is not None and (refusal := _offer(order, registry, engine, admission)):
+                    self._state.endings.append(refusal)
+                    self._state.wakeup.set()
                 order = self._state.orders.get_nowait()
         if idle:
             self._awake = time.monotonic()
             self._report_at = self._awake + REPORT_EVERY
             self._state.fill = 0.0
 
-    def _admit(self, registry: "Registry", engine: "Engine") -> None:
-        """Jobs enter while the memory budget lasts. Past it, one of each owner and queue, so none starves."""
-        served = set(self._admitted.values()) if self._backlog else set()
-        for key, order in list(self._backlog.items()):
-            line = order.claim.queue, order.claim.owner
-            if order.request is None or (line in served and not engine.has_memory()):
-                continue
-            del self._backlog[key]
-            if _holds_its_model(registry, order.claim, order.request.model):
-                engine.submit(key, order.request, *order.uploads, owner=order.claim.owner)
-                self._admitted[key] = line
-                served.add(line)
-            else:
-                self._state.endings.append(Ending(order.claim, "invalid", REPLACED))
-                self._state.wakeup.set()
-
-    def _advance(self, engine: "Engine") -> None:
+    def _advance(self, engine: "Engine", admission: Admission) -> None:
         state, outcomes = self._state, engine.advance()
         for outcome in outcomes:
-            del self._admitted[outcome.key]
+            admission.remove(outcome.key)
         state.outcomes.extend(outcomes)
         state.fill, state.chain_steps = engine.fill, engine.chain_steps
         report = engine.busy and time.monotonic() >= self._report_at
@@ -134,10 +125,30 @@ class Runner:
             state.wakeup.set()
 
 
-def _holds_its_model(registry: "Registry", claim: Claim, name: str) -> bool:
-    def holds() -> bool:
-        return any(each.name == name and claim.was_accepted_for(each.hash) for each in registry.manifests())
+def _offer(order: Order, registry: "Registry", engine: "Engine", admission: Admission) -> Ending | None:
+    """Gives the job to `admission`, or returns why this worker cannot run it."""
+    claim, request = order.claim, order.request
+    assert request is not None
 
-    if not holds():
+    def holds_its_model() -> bool:
+        return any(m.name == request.model and claim.was_accepted_for(m.hash) for m in registry.manifests())
+
+    if not holds_its_model():
         registry.refresh()  # Another worker may have seen a new folder first.
-    return holds()
+    if not holds_its_model():
+        return Ending(claim, "invalid", REPLACED)
+    needed = (
+        engine.bytes_for(request) + claim.request.size + UPLOAD_COPIES * sum(b.size for b in claim.uploads)
+    )
+    if needed > admission.capacity:
+        return Ending(
+            claim, "out_of_memory", TOO_LARGE.format(needed / 1e6, admission.capacity / 1e6).encode()
+        )
+    admission.add(order, needed)
+    return None
+
+
+def _submit(orders: list[Order], engine: "Engine") -> None:
+    for order in orders:
+        assert order.request is not None
+        engine.submit(order.claim.key, order.request, *order.uploads, owner=order.claim.owner)
