@@ -205,7 +205,7 @@ def test_the_client_and_the_commands_start_light():
 import sys
 import genrecon.cli.main
 assert not {"numpy", "pydantic", "httpx"} & set(sys.modules)
-import genrecon.client, genrecon.cli.assemble, genrecon.cli.output
+import genrecon.client, genrecon.files.assemble, genrecon.cli.output
 assert not {"torch", "scipy", "fastapi", "h5py", "tifffile", "bs4"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -13,11 +13,9 @@ from genrecon.cli import request_options as request
 from genrecon.cli.remote import connect
 
 if TYPE_CHECKING:
-    from genrecon.files.arrays import Stored
-    from genrecon.schema.arrays import Array, Upload
+    from genrecon.schema.arrays import Array
     from genrecon.schema.base import Shape
     from genrecon.schema.request import Recipe
-    from genrecon.schema.sensing import Sensing
 
 _SUFFIXES = (".json", ".npy", ".npz", ".mat", ".csv", ".txt")
 
@@ -76,18 +74,19 @@ def measure(
     import numpy as np
 
     from genrecon.cli import output, request_fields
-    from genrecon.cli.operator_files import OperatorFiles, require_all, source_of
-    from genrecon.client import InputError, Sensor
+    from genrecon.cli.sources import operator_files, source_of
     from genrecon.files.images import read_images
+    from genrecon.files.simulation import Instrument, image_shape
     from genrecon.files.source import times
     from genrecon.schema.arrays import write_npy
+    from genrecon.schema.base import InputError
     from genrecon.schema.limits import Limits
     from genrecon.schema.result import display_span
 
     if bool(pictures) != bool(out) or not (pictures or (patterns and not truth)):
         raise InputError("give pictures and --out FILE, or --patterns FILE")
     fields = request_fields.merge({}, context.params)
-    files = OperatorFiles.named_by(fields, context.params)
+    files = operator_files(fields, context.params)
     sources = [source_of(picture, context.params, "") for picture in pictures or ()]
     used = [*(source.path for source in sources), *files.paths]
     for path, suffixes in [(out, _SUFFIXES), (truth, output.IMAGE_SUFFIXES), (patterns, (".npy",))]:
@@ -96,30 +95,18 @@ def measure(
             used.append(path)
     operator, stored = files.read(), [read_images(source) for source in sources]
     generated = _generated(fields["model"], url, api_key, models_dir)
-    size = operator.described().shape or _size(
+    size = operator.described().shape or image_shape(
         stored, generated, "block" in operator.sensing, operator.shape()
     )
-    plan, uploads = operator.complete(size, generated)
-    require_all(plan.sensing, uploads)
-    plan = _simulated(plan, uploads, generated)
-    m = _count(plan.sensing, size, m, ratio)
-    spec = plan.sensing.model_dump() | dict(zip(plan.sensing.uploads(), uploads, strict=True))
-    limits, remedy = Limits(), "use fewer measurements, or --block"
-    limits.require("max_pixels", size[1] * size[2], "H × W", "give a smaller --shape")
-    limits.require("max_measurements", m or 0, "m", "use fewer measurements")
-    limits.require("max_matrix_entries", plan.sensing.matrix_entries(size, m or 0), "m × n", remedy)
-    sensor = Sensor(spec, size, m)
+    limits = Limits()
+    instrument = Instrument.of(operator, size, generated, m, ratio, limits)
     if patterns is not None:
-        limits.require("max_matrix_entries", sensor.m * math.prod(size), "--patterns: m × n", "use fewer")
-        output.write(patterns, write_npy(sensor.patterns()))
+        entries = instrument.operator.measure(np.zeros(size)).size * math.prod(size)
+        limits.require("max_matrix_entries", entries, "--patterns: m × n", "use fewer")
+        output.write(patterns, write_npy(instrument.operator.patterns()))
     if out is None:
         return
-    images = np.concatenate([_images(each, size, plan) for each in stored])
-    levels = {name: getattr(plan, name) for name in ("gain", "offset", "poisson_factor")}
-    y = sensor.measure(images, plan.noise_std or 0.0, noise_seed, **{k: v for k, v in levels.items() if v})
-    typer.echo(
-        f"{sensor.m} measurements of {len(y)} × {list(size)}; A's fingerprint is {sensor.fingerprint()}"
-    )
+    plan, (images, y) = instrument.plan, instrument.measure(stored, noise_seed)
     output.write(out, _encode(y, out.suffix.lower(), plan))
     if size != generated and out.suffix.lower() != ".json":
         typer.echo(f"To reconstruct it, give --shape {times(size).replace(' ×', '')}")
@@ -139,74 +126,6 @@ def _generated(model: str, url: str | None, api_key: str | None, models_dir: Pat
     from genrecon.priors.registry import Registry
 
     return Registry([models_dir]).manifest(model).shape
-
-
-def _size(stored: list["Stored"], generated: "Shape | None", blocks: bool, shown: "Shape | None") -> "Shape":
-    """The generator's shape, unless it makes only a block; else the images' own, else the operator's."""
-    from genrecon.files.images import own_shape
-    from genrecon.schema.base import InputError
-
-    if generated is not None and not (blocks and stored):
-        return generated
-    shapes = [own_shape(each) for each in stored] or [shown]
-    known = [shape for shape in shapes if shape is not None]
-    if len(known) < len(shapes) or len({shape[1:] for shape in known}) > 1:
-        raise InputError(
-            "--shape: the model has no size of its own, and the files show no single one; give C H W"
-        )
-    return (generated or max(known))[0], known[0][1], known[0][2]
-
-
-def _simulated(plan: "Recipe", uploads: list["Upload"], generated: "Shape | None") -> "Recipe":
-    """With a generator's pixel range and a mask's zero frequency. A simulation leaves nothing to estimate."""
-    from genrecon.files.natural import is_centered, zero_frequency
-    from genrecon.schema.base import InputError
-    from genrecon.schema.sensing import Fourier
-
-    if isinstance(spec := plan.sensing, Fourier) and "centered" not in spec.model_fields_set:
-        # A mask is densest where the spectrum is strongest.
-        spec = spec.model_copy(update={"centered": is_centered(uploads[0], uploads[0] | True)})
-        plan = plan.model_copy(update={"sensing": spec})
-        typer.echo(
-            f"The mask has {zero_frequency(spec)}; --set sensing.centered=true or false says otherwise"
-        )
-    for name in ("gain", "offset"):
-        if getattr(plan, name) == "auto":
-            raise InputError(f"{name}: a simulation needs a number")
-    if (plan.noise == "poisson") != (plan.poisson_factor is not None):
-        raise InputError("to simulate photon counts give both --noise poisson and --poisson-factor")
-    return plan.model_copy(update={"pixel_range": plan.pixel_range or (generated and (0.0, 1.0))})
-
-
-def _count(spec: "Sensing", shape: "Shape", m: int | None, ratio: float | None) -> int | None:
-    """m as given, or from the ratio, rounded for one block. Radon's detector spans the image's diagonal."""
-    from genrecon.schema.base import InputError
-    from genrecon.schema.sensing import Blockwise, Hadamard, Radon
-
-    if ratio is None:
-        if m is None and isinstance(spec, Radon) and spec.bins is None:
-            return shape[0] * len(spec.angles) * math.ceil(math.hypot(*shape[1:]) + 1)
-        return m
-    fixed = spec.implied_m(shape) is not None or spec.uploads() or isinstance(spec, Radon)
-    if m is not None or fixed or not 0 < ratio <= 100:
-        raise InputError("--ratio: give a number above 0, such as 0.1, unless -m or the operator fixes m")
-    unit = spec.blocks(shape) if isinstance(spec, Blockwise) else 1
-    part = spec.block_shape(shape) if isinstance(spec, Blockwise) else shape
-    if isinstance(spec, Hadamard):
-        return spec.readings(shape) * max(1, round(ratio * part[1] * part[2]))
-    return unit * max(1, round(ratio * math.prod(part)))
-
-
-def _images(stored: "Stored", shape: "Shape", plan: "Recipe") -> "Array":
-    from genrecon.cli.assemble import note_dimness
-    from genrecon.files.images import as_images, is_in_own_units
-    from genrecon.files.source import counted, times
-
-    images = as_images(stored, shape, plan.pixel_range)
-    typer.echo(images.described(f"{counted(len(images.array), 'image')} of {times(shape)}"))
-    if stored.picture and not is_in_own_units(stored.picture, plan.pixel_range):
-        note_dimness(stored)
-    return images.array
 
 
 def _encode(y: "Array", suffix: str, plan: "Recipe") -> bytes:

@@ -78,8 +78,8 @@ def reconstruct(
     Noise that is not declared is estimated.
     """
     from genrecon.cli import output, request_fields
-    from genrecon.cli.assemble import assemble
-    from genrecon.cli.operator_files import OperatorFiles, source_of
+    from genrecon.cli.sources import operator_files, source_of
+    from genrecon.files.assemble import assemble
     from genrecon.files.measurements import read_measurements
 
     source = source_of(measurements, context.params)
@@ -87,7 +87,7 @@ def reconstruct(
     saved = request_fields.saved_fields(like) if like else request_fields.fields_beside(source.path)
     # The options that set a field of the request are read from the context, by the table `FIELDS`.
     fields = request_fields.merge(saved, context.params)
-    files = OperatorFiles.named_by(fields, context.params)
+    files = operator_files(fields, context.params)
     output.check_results(out, [source.path, like, *files.paths])
     y = read_measurements(source)
     operator = files.read(y)
@@ -118,9 +118,9 @@ def _on_server(url: str, api_key: str | None, model: str, prepare: "Prepare") ->
 
 
 def _here(models_dir: Path, device: str, model: str, prepare: "Prepare") -> "Result":
-    from genrecon.cli.operator_files import require_all
     from genrecon.client.progress import progress_bar
     from genrecon.engine import Engine, FatalDeviceError, JobError
+    from genrecon.files.operator_files import require_all
     from genrecon.priors.registry import Registry
 
     registry = Registry([models_dir])

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from genrecon.cli.request_options import FIELDS
+from genrecon.files.operator_files import Fields
 from genrecon.schema.base import InputError
 from genrecon.schema.result import Result
-
-Fields = dict[str, Any]
 
 
 def saved_fields(path: Path) -> Fields:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from genrecon.operators import array_id, build
-from genrecon.operators.noise import add_noise
+from genrecon.operators.noise import detected
 from genrecon.schema.arrays import Array, Upload
-from genrecon.schema.base import LARGEST, Contract, InputError, Shape
+from genrecon.schema.base import Contract, InputError, Shape
 from genrecon.schema.faults import validated
 from genrecon.schema.sensing import Layout, Sensing, Spec
 
@@ -67,10 +67,9 @@ class Sensor:
 
         With `poisson_factor`, gain · A x is counted in photons of that size before the offset is added.
         """
-        signal = gain * self._operator.measure(np.asarray(images))
-        if poisson_factor is not None:
-            signal = _photon_counts(signal, poisson_factor, seed)
-        return add_noise(signal + offset, noise_std, seed)
+        return detected(
+            self._operator.measure(np.asarray(images)), noise_std, seed, gain, offset, poisson_factor
+        )
 
     def patterns(self) -> Array:
         """[m, C, H, W]: the picture to show for each measurement."""
@@ -82,14 +81,3 @@ class Sensor:
 
     def fingerprint(self) -> str:
         return self._fingerprint
-
-
-def _photon_counts(signal: Array, photon: float, seed: int | None) -> Array:
-    # Fast transforms leave rounding errors just below 0.
-    if np.iscomplexobj(signal) or signal.min() < -1e-9 * signal.max():
-        raise InputError("poisson_factor: photon counts need an operator whose readings are never negative")
-    if not (photon > 0 and signal.max() / photon <= LARGEST):
-        raise InputError(f"poisson_factor: give the size of one photon in y's units, not {photon}")
-    # The Gaussian noise of the same seed comes from the first child of this stream.
-    stream = np.random.default_rng(seed).spawn(2)[1]
-    return np.asarray(photon * stream.poisson(signal.clip(min=0) / photon), dtype=float)

@@ -46,6 +46,8 @@ def hdf5(source: Source, matlab: bool = False) -> Contents:
     import h5py
 
     def walk(name: str, node: Any, depth: int) -> Iterator[tuple[str, Entry]]:
+        if source.content is not None:
+            _require_self_contained(node)
         if "MATLAB_sparse" in node.attrs:
             yield name, Entry(int(node.attrs["MATLAB_sparse"]) * (len(node["jc"]) - 1), partial(_csc, node))
         elif depth > 16:
@@ -72,6 +74,17 @@ def hdf5(source: Source, matlab: bool = False) -> Contents:
     with decoding("HDF5", "copy it again"):
         file = h5py.File(stream)
         return dict(walk("", file, 0))
+
+
+def _require_self_contained(node: Any) -> None:
+    """An HDF5 file can name other files for its data. An uploaded one would name the server's."""
+    import h5py
+
+    is_group = isinstance(node, h5py.Group)
+    linked = is_group and any(isinstance(node.get(key, getlink=True), h5py.ExternalLink) for key in node)
+    parts = node.values() if is_group else [node]
+    if linked or any(isinstance(part, h5py.Dataset) and (part.external or part.is_virtual) for part in parts):
+        raise InputError("it refers to data in other files; save the arrays in one file")
 
 
 def _complex(array: Array) -> Array:

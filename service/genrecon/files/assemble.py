@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 
-import typer
-
-from genrecon.cli.operator_files import Operator
 from genrecon.files import natural
 from genrecon.files.arrays import Stored
 from genrecon.files.images import is_in_own_units, own_shape
 from genrecon.files.measurements import flattened, summary
+from genrecon.files.operator_files import Operator, Say
 from genrecon.files.source import Orientation, times
 from genrecon.schema.arrays import Upload
 from genrecon.schema.base import InputError, Shape
@@ -38,15 +36,15 @@ def assemble(
     if isinstance(spec, Fourier) and whole and "centered" not in spec.model_fields_set:
         spec = spec.model_copy(update={"centered": natural.is_centered(y.array, uploads[0])})
         y = y.changed(y.values, natural.zero_frequency(spec))
-    typer.echo(summary(y))
+    operator.say(summary(y))
     if y.picture and not is_in_own_units(y.picture, pixel_range) and natural.is_like_x(y, spec, shape):
-        note_dimness(y)
+        note_dimness(y, operator.say)
     return plan.model_copy(update={"sensing": spec}).on(y.array), uploads
 
 
-def note_dimness(stored: Stored) -> None:
+def note_dimness(stored: Stored, say: Say) -> None:
     if stored.picture and (note := stored.picture.dimness("--pixel-range")):
-        typer.echo(f"note: {stored.source.path}: {note}", err=True)
+        say(f"note: {stored.source.path}: {note}")
 
 
 def _shape(y: Stored, operator: Operator, generated: Shape | None) -> Shape:
@@ -63,7 +61,7 @@ def _shape(y: Stored, operator: Operator, generated: Shape | None) -> Shape:
     if shape is None:
         model = operator.fields["model"]
         raise InputError(f"--shape: {model} has no size of its own and the files show none; give C H W")
-    typer.echo(f"The files show an image of {times(shape)}; --shape sets another")
+    operator.say(f"The files show an image of {times(shape)}; --shape sets another")
     return shape
 
 

@@ -1,20 +1,16 @@
-"""The files that a command names where a request takes an array, and the request that they complete."""
+"""The files that stand where a request takes an array, and the request that they complete."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import typer
 
-from genrecon.cli.request_fields import Fields
-from genrecon.cli.request_options import FIELDS
 from genrecon.files import containers, operators
 from genrecon.files.arrays import Stored, matching, read_array
 from genrecon.files.images import own_shape
-from genrecon.files.source import COMMAND_LINE, Source, counted
+from genrecon.files.source import Source, counted
 from genrecon.operators import array_id
 from genrecon.operators.base import positions
 from genrecon.schema.arrays import Upload
@@ -22,6 +18,10 @@ from genrecon.schema.base import InputError, Shape
 from genrecon.schema.faults import validated
 from genrecon.schema.request import Recipe, sensing_under
 from genrecon.schema.sensing import Blockwise, Gaussian, Spec
+
+Fields = dict[str, Any]
+# Tells the user, a line at a time, what was read and what was assumed.
+Say = Callable[[str], None]
 
 # The kind of operator that a field implies, in order of precedence.
 _KINDS = {
@@ -42,16 +42,7 @@ _ARRAYS = {
     "mask": ("mask", "indices"),
     "hadamard": (None, "indices"),
 }
-_OPTIONS = {field.removeprefix("sensing."): f"--{name}" for name, field in FIELDS.items()}
-
-
-def source_of(text: str | Path, options: Mapping[str, Any], option: str | None = None) -> Source:
-    """FILE, or FILE:NAME for one array or column of it. A file whose own name has a colon wins."""
-    found = re.fullmatch(r"(.+?\.\w+):(.+)", str(text))
-    path, name = (Path(found[1]), found[2]) if found and not Path(text).exists() else (Path(text), None)
-    naming = "--variable " if option is None else f"{option} {path}:".lstrip()
-    hints = COMMAND_LINE | {"variable": naming}
-    return Source(path, name, options.get("decimal"), options=hints)
+OPTIONS = {field: f"--{field}" for field in operators.USUAL_NAMES} | {"id": "--matrix"}
 
 
 @dataclass(frozen=True)
@@ -60,19 +51,7 @@ class OperatorFiles:
 
     fields: Fields
     sources: dict[str, Source]
-
-    @classmethod
-    def named_by(cls, fields: Fields, options: Mapping[str, Any]) -> "OperatorFiles":
-        sensing, sources = fields["sensing"], {}
-        if (count := str(sensing.get("angles"))).isdecimal() and 0 < int(count) <= 2**16:
-            sensing["angles"] = np.linspace(0, 180, int(count), endpoint=False).tolist()
-        for field in operators.USUAL_NAMES:
-            value = sensing.get(field)
-            if isinstance(value, str) and not re.fullmatch("auto|[0-9a-f]{64}", value):
-                sources[field] = source_of(value, options, _OPTIONS[field])
-        if "id" in sources and options["matrix_variable"] is not None:
-            sources["id"] = replace(sources["id"], variable=options["matrix_variable"])
-        return cls(fields, sources)
+    say: Say
 
     @property
     def paths(self) -> list[Path]:
@@ -81,6 +60,8 @@ class OperatorFiles:
     def read(self, y: Stored | None = None) -> "Operator":
         """Settles the kind of operator and loads its arrays."""
         sensing, sources = self.fields["sensing"], dict(self.sources)
+        if (count := str(sensing.get("angles"))).isdecimal() and 0 < int(count) <= 2**16:
+            sensing["angles"] = np.linspace(0, 180, int(count), endpoint=False).tolist()
         if "id" in sources and (sensing.get("kind", "matrix") != "matrix" or "seed" in sensing):
             raise InputError("--matrix is the whole operator; leave out --sensing and --matrix-seed")
         implied = next((kind for field, kind in _KINDS.items() if field in sensing), None)
@@ -96,20 +77,21 @@ class OperatorFiles:
             raise InputError("say what A is: --matrix-seed S, --matrix FILE or --sensing KIND")
         needed, *others = _ARRAYS.get(kind, (None,))
         for field in sources.keys() - {needed, *others}:
-            raise InputError(f"{_OPTIONS[field]} does not go with --sensing {kind}")
+            raise InputError(f"{OPTIONS[field]} does not go with --sensing {kind}")
         if needed and not {needed, "indices", "seed"} & sensing.keys():
             if y is not None and _holds(y.source, needed):
-                sources[needed] = source_of(y.source.path, {}, _OPTIONS[needed])
+                naming = {"variable": f"{OPTIONS[needed]} {y.source.path}:"}
+                sources[needed] = replace(y.source, variable=None, options={**y.source.options, **naming})
             elif not (kind == "fourier" and y is not None):
-                raise InputError(f"{_OPTIONS[needed]}: the {kind} operator needs this file")
+                raise InputError(f"{OPTIONS[needed]}: the {kind} operator needs this file")
         arrays = {
             field: read_array(source, operators.USUAL_NAMES[field]) for field, source in sources.items()
         }
         if "angles" in arrays:
             angles = operators.as_angles(arrays.pop("angles"))
-            typer.echo(angles.described(counted(len(angles.array), "angle")))
+            self.say(angles.described(counted(len(angles.array), "angle")))
             sensing["angles"] = angles.array.tolist()
-        return Operator(self.fields, arrays)
+        return Operator(self.fields, arrays, self.say)
 
 
 def _holds(source: Source, field: str) -> bool:
@@ -124,6 +106,7 @@ class Operator:
 
     fields: Fields
     arrays: dict[str, Stored]
+    say: Say
 
     @property
     def sensing(self) -> Fields:
@@ -177,14 +160,13 @@ class Operator:
             if field != "indices":
                 with stored.source.naming():
                     uploads[field], sensing[field] = stored.values, array_id(stored.values)
-            typer.echo(stored.described(what))
+            self.say(stored.described(what))
         sized = {} if shape == generated else {"shape": shape}
         plan = validated(Recipe, self.fields | sized | {"sensing": sensing})
         plan = plan.model_copy(update={"sensing": sensing_under(plan.sensing, generated)})
         return plan, [uploads[field] for field in plan.sensing.uploads() if field in uploads]
 
-    @staticmethod
-    def _matrix(stored: Stored, spec: Blockwise, shape: Shape, sensing: Fields) -> Stored:
+    def _matrix(self, stored: Stored, spec: Blockwise, shape: Shape, sensing: Fields) -> Stored:
         blocks = [
             spec.model_copy(update={"joint_channels": joint}).block_shape(shape) for joint in (False, True)
         ]
@@ -195,12 +177,12 @@ class Operator:
                 matrix.values, "a stack fixes the pixels' places, so --layout is unused" * unused
             )
         if stored.source.suffix == ".mat" and "layout" not in sensing:
-            typer.echo("note: x is taken row by row; for MATLAB's x(:) add --layout column-major", err=True)
+            self.say("note: x is taken row by row; for MATLAB's x(:) add --layout column-major")
         return matrix
 
 
 def require_all(spec: Spec, uploads: list[Upload]) -> None:
     """A saved request names its arrays by id, which only a server can look up."""
     if len(uploads) < len(spec.uploads()):
-        options = " and ".join(_OPTIONS[field] for field in spec.uploads())
+        options = " and ".join(OPTIONS[field] for field in spec.uploads())
         raise InputError(f"the request names its arrays by their ids; give their files again with {options}")
