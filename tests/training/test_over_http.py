@@ -43,17 +43,17 @@ def client(models):
         yield client
 
 
-@pytest.mark.parametrize("refine", ["auto", "none"])
-def test_each_denoiser_recovers_the_image_in_its_own_way(client, models, refine):
+def test_each_denoiser_recovers_the_image_in_its_own_way(client, models):
     sensing = {"kind": "gaussian", "seed": 1}
     sensor = client.sensor("natural", sensing, TRUTH.size * 3 // 10, shape=TRUTH.shape[1:])
-    request = {"sensing": sensor, "pixel_range": (0, 1), "refine": refine, "seed": 0}
+    request = {"sensing": sensor, "pixel_range": (0, 1), "seed": 0}
     found = []
     for model in ("drunet", "dncnn", "ddpm", "trained", "tuned"):
         result = client.reconstruct(sensor.measure(TRUTH), model=model, **request)
         resolved = result.summary.resolved
         assert resolved.request.sampler.name == "annealed-langevin"
         assert resolved.model_hash == Registry([models]).manifest(model).hash
-        assert np.square(result.images - TRUTH).mean() < 0.02 * TRUTH.var(), model
+        for image in (result.images, result.sampler_mean):
+            assert np.square(image - TRUTH).mean() < 0.02 * TRUTH.var(), model
         assert not any(np.allclose(result.images, other, atol=1e-3) for other in found), model
         found.append(result.images)
