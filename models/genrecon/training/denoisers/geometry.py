@@ -79,9 +79,9 @@ def bytes_per_pixel(network: Denoise, images: Tensor) -> int:
     """What each further pixel adds to the most memory that a pass holds."""
 
     def peak(count: int) -> int:
-        with _Peak() as seen:
+        seen = _Peak()
+        with seen:
             network(images[:1].repeat(count, 1, 1, 1), torch.full((count,), _SIGMA))
         return seen.nbytes
 
-    pixels: int = images[0, 0].numel()
-    return max(1, (peak(4) - peak(2)) // (2 * pixels))
+    return max(1, (peak(4) - peak(2)) // (2 * images[0, 0].numel()))
