@@ -43,6 +43,15 @@ def megabytes(stack: Stack, name: str, field: str = "VmRSS") -> float:
     return int(lines[field].split()[0]) * 1024 / 1e6
 
 
+def children_megabytes(stack: Stack) -> float:
+    """Of the processes that the worker has started to factor operators."""
+    [pid] = [child.process.pid for child in stack.children if child.name == "worker"]
+    with suppress(OSError):  # One may end meanwhile.
+        pids = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")).split()
+        return sum(int(Path(f"/proc/{each}/statm").read_text().split()[1]) for each in pids) * 4096 / 1e6
+    return 0
+
+
 def generated(model: str, m: int, seed: int = 0, images: int = 1, **sampler: Any) -> dict[str, Any]:
     y = np.random.default_rng(seed).normal(0, 0.9, (images, m))
     job = {"measurements": y, "model": model, "sensing": {"kind": "gaussian", "seed": seed}}
@@ -85,8 +94,9 @@ def fairness(options: argparse.Namespace) -> Iterator[Row]:
             return list(np.diff(times))
 
         small()
+        idle = median(small())
         for name, load in LOADS.items():
-            requests, idle = load(), median(small())
+            requests = load()
             accepted: list[Submission] = []
             for request in requests:
                 with suppress(ClientError, InputError):
@@ -120,16 +130,19 @@ def largest(options: argparse.Namespace) -> Iterator[Row]:
         if options.match not in name:
             continue
         with started(options) as (stack, greedy, _):
-            idle = megabytes(stack, "worker")
+            idle = together = megabytes(stack, "worker")
             try:
                 job = greedy.submit(**request())
-                with suppress(TimeoutError):
-                    greedy.wait(job.id, timeout=options.patience)
-                status = job.status()
+                end = time.monotonic() + options.patience
+                while not (status := greedy.job(job.id, wait=0.2)).ended and time.monotonic() < end:
+                    together = max(together, megabytes(stack, "worker") + children_megabytes(stack))
                 outcome = status.error or f"{status.status} at {status.progress:.0%}"
             except InputError as error:
                 outcome = f"refused: {error}"
-            peaks = megabytes(stack, "worker", "VmHWM") - idle, megabytes(stack, "api", "VmHWM")
+            peaks = (
+                max(together, megabytes(stack, "worker", "VmHWM")) - idle,
+                megabytes(stack, "api", "VmHWM"),
+            )
             yield name, outcome[:90], *(f"{peak:.0f}" for peak in peaks)
 
 
@@ -158,7 +171,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--device", default="auto")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--memory", type=int, default=2**31, help="the worker's budget")
+    parser.add_argument("--memory", type=int, default=6 * 10**9, help="the worker's budget")
     parser.add_argument("--repeats", type=int, default=7, help="of the small job")
     parser.add_argument("--side", type=int, default=2560, help="of the largest images")
     parser.add_argument("--match", default="", help="run only the largest requests with this in their names")

@@ -336,7 +336,7 @@ class Engine:
     def _forget(self, job: Job) -> None:
         self._latent.withdraw(job)
         for future in [future for future, asker in self._later.items() if asker is job]:
-            future.cancel()
+            self._threads.cancel(future)
             del self._later[future]
         job.steps.close()
         job.asked = None

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from genrecon.inverse.basis import Basis, DenseBasis, OperatorBasis
+from genrecon.inverse.cancellable import in_child_process
 from genrecon.inverse.incoherence import is_incoherent
 from genrecon.operators import Operator
 from genrecon.operators.separable import Separable
@@ -26,6 +27,8 @@ WEAKEST = 1e-6
 WELL_CONDITIONED = 1e3
 # Directions up to this much weaker than the strong ones decide whether an operator is like a random one.
 WELL_MEASURED = 30.0
+# Multiplications, some seconds' worth, past which a factorisation must be able to be cancelled.
+LONG = 1e11
 
 # y [images, m] -> (t [images, rank], the squared length of the part of y that no image can explain)
 Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -53,7 +56,9 @@ def factor(operator: Operator, device: torch.device) -> Factored:
         nbytes = 40 * len(operator.picks)
     else:
         matrix = torch.from_numpy(operator.matrix())
-        left, singular, rows = _decompose(matrix)
+        left, singular, rows = (
+            in_child_process(_decompose, matrix) if _is_long(matrix) else _decompose(matrix)
+        )
         basis, solve = DenseBasis(rows.to(device, torch.float32)), partial(_solve_dense, left, singular)
         ones, nbytes = matrix.sum(1)[None], left.nbytes + rows.nbytes // 2
     fold = operator.without_arrays().fold
@@ -82,6 +87,12 @@ def _solve_dense(left: Tensor, singular: Tensor, y: Tensor) -> tuple[Tensor, Ten
     rotated = y @ left
     outside = (y - rotated @ left.T).square().sum(1) if len(left) > len(singular) else y.new_zeros(len(y))
     return rotated / singular, outside
+
+
+def _is_long(matrix: Tensor) -> bool:
+    """A tall matrix takes two singular value decompositions, and a wide one usually an eigendecomposition."""
+    (m, n), least = matrix.shape, min(matrix.shape)
+    return m * n * least * (6 if m > n else 1) + 10 * least**3 > LONG
 
 
 def _decompose(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
