@@ -14,7 +14,7 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from pydantic.json_schema import models_json_schema
 
-from genrecon.api import jobs, matrices, page, problems, results, status
+from genrecon.api import jobs, matrices, page, problems, results, simulation, status
 from genrecon.api.access import Keys, SameSiteOnly
 from genrecon.api.bodies import DOCUMENTED
 from genrecon.api.context import Service
@@ -68,7 +68,7 @@ def create_app(
     if not keys:
         # With keys there is nothing to guard: a browser sends none on another site's behalf.
         app.add_middleware(SameSiteOnly, local=not allow_open)
-    for routes in (jobs, results, matrices, status, page):
+    for routes in (jobs, results, matrices, status, page, simulation):
         app.include_router(routes.router)
     return app
 

@@ -30,6 +30,7 @@ class Service:
         self.refusals: Counter[str] = Counter()
         self.bytes_arriving: Counter[str] = Counter()
         self.downloads: Counter[str] = Counter()
+        self.children: Counter[str] = Counter()
         self.manifests: dict[str, Manifest] = {}
 
     async def survey(self) -> Survey:

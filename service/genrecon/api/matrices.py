@@ -9,7 +9,7 @@ import numpy as np
 from fastapi import APIRouter, Path, Request
 
 from genrecon.api.bodies import BINARY, NPZ, SMALL, compute, read_body, require_type
-from genrecon.api.context import Backend, Owner
+from genrecon.api.context import Backend, Owner, Service
 from genrecon.operators import array_id
 from genrecon.schema.arrays import read_upload, write_upload
 from genrecon.schema.base import InputError
@@ -29,14 +29,17 @@ async def upload_matrix(http: Request, backend: Backend, owner: Owner) -> Stored
     """Store a `.npy` file of two or three axes, or a sparse matrix from `scipy.sparse.save_npz`."""
     require_type(http, *TYPES)
     async with read_body(http, "max_upload_bytes") as body:
-        file = body.getvalue()
-        try:
-            # An archive may be compressed, so its size says nothing of the work.
-            size = SMALL if file.startswith(b"PK") else len(file)
-            stored, file = await compute(size, lambda: _checked(file, backend.limits))
-        except InputError as error:
-            raise InputError(f"body: {error}") from None
-        await backend.jobs.upload(owner, stored, file)
+        return await store(backend, owner, body.getvalue())
+
+
+async def store(service: Service, owner: str, file: bytes) -> StoredMatrix:
+    try:
+        # An archive may be compressed, so its size says nothing of the work.
+        size = SMALL if file.startswith(b"PK") else len(file)
+        stored, file = await compute(size, lambda: _checked(file, service.limits))
+    except InputError as error:
+        raise InputError(f"body: {error}") from None
+    await service.jobs.upload(owner, stored, file)
     return stored
 
 

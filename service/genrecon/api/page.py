@@ -1,37 +1,30 @@
 """The page at /, and the two routes that spare it a copy of the operators and of the file readers."""
 
 import asyncio
-import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import FileResponse
-from pydantic import ConfigDict, Field
+from starlette.requests import ClientDisconnect
 
+from genrecon.api import matrices
 from genrecon.api.bodies import json_body, read_json
-from genrecon.api.context import Backend, Owner
+from genrecon.api.child import in_child
+from genrecon.api.context import Backend, Owner, Service
+from genrecon.api.preparation import Picture, Preparation, Prepared, linear_estimates, prepare
 from genrecon.api.problems import Trouble
-from genrecon.files.measurements import parse_measurements
-from genrecon.files.pictures import read_picture
-from genrecon.files.source import Orientation
-from genrecon.operators import build
-from genrecon.operators.noise import add_noise
-from genrecon.schema.base import Contract, InputError, ModelName, NonNegative
-from genrecon.schema.limits import MIB
-from genrecon.schema.result import Report
-from genrecon.schema.sensing import Gaussian, Matrix, Seed32, Sensing
+from genrecon.schema.base import InputError
+from genrecon.schema.limits import check
+from genrecon.schema.request import Request as Reconstruction
 
 T = TypeVar("T")
 
 STATIC = Path(__file__).parent / "static"
-# These routes work in the API's own process, so they take less than a worker does, and one at a time.
-MOST_ENTRIES = 2**24
-MOST_FILE_BYTES = 2 * MIB
-_TURNS = threading.Semaphore(4)
-_THREAD = ThreadPoolExecutor(1, "page")
+# Processes that work for the page at once: for one API key, and for all.
+MOST_OF_A_KEY, MOST_CHILDREN = 2, 4
 
 _TYPES = {
     ".html": "text/html",
@@ -39,6 +32,7 @@ _TYPES = {
     ".js": "text/javascript",
     ".json": "application/json",
     ".svg": "image/svg+xml",
+    ".jpg": "image/jpeg",
 }
 _FILES = {path.name: path for path in STATIC.iterdir() if path.suffix in _TYPES}
 _HEADERS = {
@@ -47,44 +41,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-router = APIRouter(tags=["simulation"])
-
-
-class _WithFile(Contract):
-    model_config = ConfigDict(val_json_bytes="base64", ser_json_bytes="base64")
-
-
-class Simulation(_WithFile):
-    model: ModelName
-    picture: bytes
-    """A picture file in base64. It is cut to its centre and resized to the model's shape."""
-    sensing: Sensing
-    m: Annotated[int, Field(strict=True, ge=1, lt=2**31)] | None = None
-    """May be left out where the operator fixes it."""
-    noise_std: NonNegative = 0.0
-    noise_seed: Seed32 | None = None
-
-
-class Simulated(Report):
-    measurements: list[float]
-    image: list[list[list[float]]]
-    """[C][H][W] in [0, 1]: the x that was measured."""
-    operator_fingerprint: str
-
-
-class MeasurementFile(_WithFile):
-    name: Annotated[str, Field(max_length=255)]
-    """Its ending gives the format: .npy, .json, or else CSV or text."""
-    content: bytes
-    """In base64."""
-    variable: Annotated[str, Field(max_length=255)] | None = None
-    """The column or JSON field to read."""
-    images_in: Orientation | None = None
-
-
-class ReadMeasurements(Report):
-    measurements: list[list[float]]
-    """[image][m]."""
+router = APIRouter(tags=["page"])
 
 
 @router.get("/", include_in_schema=False)
@@ -99,49 +56,50 @@ async def get_static(name: str) -> FileResponse:
     return FileResponse(_FILES[name], headers=_HEADERS, media_type=_TYPES[_FILES[name].suffix])
 
 
-@router.post("/simulate", openapi_extra=json_body(Simulation))
-async def simulate(http: Request, backend: Backend, owner: Owner) -> Simulated:
-    """Measure a picture, to try the service without an instrument."""
-    asked = await read_json(http, Simulation)
-    manifest, spec = await backend.manifest(asked.model), asked.sensing
-    if isinstance(spec, Gaussian) and spec.rng == "torch-cpu":
-        raise InputError("sensing.rng: the API has no torch to draw this matrix with; use `genrecon measure`")
-    stored = await backend.jobs.stored_matrix(owner, spec.id) if isinstance(spec, Matrix) else None
-    m = asked.m or (stored.shape[0] if stored else spec.implied_m(manifest.generated.shape)) or 0
-    backend.limits.require("max_measurements", m, "m", "use fewer measurements")
-    if stored or spec.matrix_entries(manifest.generated.shape, m):
-        entries = stored.shape[0] * stored.shape[1] if stored else m * manifest.generated.pixels
-        backend.limits.require("max_matrix_entries", entries, "m × n", "use fewer measurements")
-        if entries > MOST_ENTRIES:
-            raise InputError(f"m: this route takes m × n up to {MOST_ENTRIES}; use `genrecon measure`")
-    matrix = await backend.jobs.matrix(owner, stored.id) if stored else None
-
-    def work() -> Simulated:
-        image = read_picture(asked.picture, manifest.generated.shape)
-        operator = build(spec, manifest.generated.shape, m, *([] if matrix is None else [matrix]))
-        y = add_noise(operator.measure(image), asked.noise_std, asked.noise_seed)
-        return Simulated(
-            measurements=y.tolist(), image=image.tolist(), operator_fingerprint=operator.fingerprint()
-        )
-
-    return await _in_turn(work)
+@router.post("/prepare", openapi_extra=json_body(Preparation))
+async def prepare_request(http: Request, backend: Backend, owner: Owner) -> Prepared:
+    """Make a request of a lab's files, as `genrecon reconstruct` does, or of a picture, as `measure` does."""
+    asked = await read_json(http, Preparation)
+    manifest = await backend.manifest(asked.request["model"])
+    if asked.picture is not None:
+        _require_numpy(asked.request["sensing"].get("rng"))
+    prepared, files = await _apart(http, backend, owner, partial(prepare, asked, manifest, backend.limits))
+    for file in files:
+        await matrices.store(backend, owner, file)
+    return prepared
 
 
-@router.post("/measurements", openapi_extra=json_body(MeasurementFile))
-async def read_measurements(http: Request, owner: Owner) -> ReadMeasurements:
-    """Read a file of measurements as the command line does. Nothing is stored."""
-    file = await read_json(http, MeasurementFile)
-    if len(file.content) > MOST_FILE_BYTES:
-        raise InputError(f"content: this route takes {MOST_FILE_BYTES} bytes; use `genrecon reconstruct`")
-    y = await _in_turn(
-        lambda: parse_measurements(file.content, file.name, file.variable, images_in=file.images_in)
-    )
-    return ReadMeasurements(measurements=y.tolist())
+@router.post("/least-squares", openapi_extra=json_body(Reconstruction))
+async def least_squares(http: Request, backend: Backend, owner: Owner) -> list[Picture]:
+    """The plain linear estimates of a request's first images, to compare a reconstruction with."""
+    request = await read_json(http, Reconstruction)
+    manifest = await backend.manifest(request.model)
+    request = request.resolved(manifest)
+    check(request, manifest, backend.limits)
+    _require_numpy(getattr(request.sensing, "rng", None))
+    named = request.sensing.uploads()
+    uploads = [await backend.jobs.matrix(owner, name, field) for field, name in named.items()]
+    return await _apart(http, backend, owner, partial(linear_estimates, request, uploads))
 
 
-async def _in_turn(work: Callable[[], T]) -> T:
-    if not _TURNS.acquire(blocking=False):
+def _require_numpy(stream: object) -> None:
+    if stream == "torch-cpu":
+        raise InputError("sensing.rng: only workers and the command line have torch to draw this matrix with")
+
+
+async def _apart(http: Request, service: Service, owner: str, call: Callable[[], T]) -> T:
+    """Runs the call in a child process, for as long as the client waits."""
+    if service.children[owner] >= MOST_OF_A_KEY or service.children.total() >= MOST_CHILDREN:
         raise Trouble(429, "busy", "several files are being read already; try again")
-    future = _THREAD.submit(work)
-    future.add_done_callback(lambda _: _TURNS.release())
-    return await asyncio.wrap_future(future)
+    service.children[owner] += 1
+    # The body has been read, so the only message left is that the client has gone.
+    work, gone = asyncio.ensure_future(in_child(call)), asyncio.ensure_future(http.receive())
+    try:
+        await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
+        if not work.done():
+            raise ClientDisconnect
+        return work.result()
+    finally:
+        service.children[owner] -= 1
+        work.cancel()
+        gone.cancel()

@@ -1,5 +1,6 @@
 """Routes that give a job's result: as JSON, as `.npz` and as a picture."""
 
+import io
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from genrecon.api.jobs import JobId
 from genrecon.api.problems import Trouble
 from genrecon.api.streams import StoredResult, pieces
 from genrecon.files.pictures import tile, to_picture
+from genrecon.files.writing import write_tiff
 from genrecon.jobs.blobs import CHUNK, BlobReader
 from genrecon.schema.base import InputError
 from genrecon.schema.result import CHAIN_ARRAYS, RESULT_ARRAYS, Report, Summary, display_span
@@ -37,6 +39,10 @@ class ResultBody(Summary):
     """[image][chain]: F at each chain's last state."""
     phase: Pictures | None = None
     """Only of a complex image, whose magnitude is `images`: its angle in radians."""
+
+
+class SummaryBody(Summary):
+    final_losses: list[list[float | None]]
 
 
 class ChainsBody(Report):
@@ -96,6 +102,23 @@ async def get_result(http: Request, stored: Stored) -> Response:
         yield from StoredResult(stored.file).as_json(RESULT_ARRAYS, with_summary=True)
 
     return await stored.answer("application/json", render)
+
+
+@router.get("/jobs/{id}/summary", responses={200: {"model": SummaryBody}})
+async def get_summary(stored: Stored) -> Response:
+    """The result without its images."""
+
+    def render() -> Iterator[bytes]:
+        yield from StoredResult(stored.file).as_json(["final_losses"], with_summary=True)
+
+    return await stored.answer("application/json", render)
+
+
+@router.get("/jobs/{id}/image.tif", response_class=Response, responses={200: {"content": {"image/tiff": {}}}})
+async def get_tiff(stored: Stored) -> Response:
+    """The images in 32-bit floating point and x's units, one a page."""
+    tiff = await compute(stored.file.size, lambda: write_tiff(StoredResult(stored.file).array("images")))
+    return StreamingResponse(pieces(io.BytesIO(tiff)), headers=stored.headers, media_type="image/tiff")
 
 
 @router.get("/jobs/{id}/chains", responses=_documented(ChainsBody))

@@ -11,7 +11,7 @@ from genrecon.api.metrics import Snapshot
 from genrecon.api.problems import DISK_FULL, NO_REDIS, REDIS_FULL
 from genrecon.jobs.ledger import READY
 from genrecon.schema.job import Health, ModelInfo, SamplerInfo
-from genrecon.schema.sampler import ALL_SPECS
+from genrecon.schema.sampler import ALL_SPECS, OptimiserSpec
 
 # With less than this to spare, even a default job may be refused.
 LEAST_MEMORY = 2**19
@@ -36,6 +36,7 @@ async def list_samplers(owner: Owner) -> list[SamplerInfo]:
             name=name,
             description=" ".join((inspect.getdoc(spec) or "").partition("\n\n")[0].split()),
             parameters=spec.model_json_schema(),
+            optimiser=issubclass(spec, OptimiserSpec),
         )
         for name, spec in ALL_SPECS.items()
     ]

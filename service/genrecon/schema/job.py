@@ -61,6 +61,8 @@ class SamplerInfo(Report):
     description: str
     parameters: dict[str, Any]
     """The JSON Schema of the request's `sampler`."""
+    optimiser: bool = False
+    """It seeks one best latent, so its stored states are not draws from the posterior."""
 
 
 class StoredMatrix(Report):

@@ -1,174 +1,224 @@
-// The form: from what the user chose to a request, and on to its result.
+// Ties the parts together: from the form to a run, and from the address to the run that it names.
 
+import { $, element, say, showError } from "./dom.js";
+import { adopt, receive } from "./drop.js";
+import * as form from "./form.js";
 import { Pad } from "./pad.js";
-import { asCurl, base64, call, follow, get, hasKey, post, useKey } from "./service.js";
-import * as view from "./view.js";
+import * as result from "./result.js";
+import * as runs from "./runs.js";
+import { call, connection, follow, get, hasKey, isLive, pause, post, useKey } from "./service.js";
+import * as viewer from "./viewer.js";
 
-const { $ } = view;
-const form = $("form");
+const SAVED = { png: ["image.png"], tif: ["image.tif"], npz: ["result", { Accept: "application/x-npz" }] };
+
 const pad = new Pad($("pad"), await get("static/digits.json"));
+const photograph = new File([(await call("static/photograph.jpg")).body], "Grace Hopper.jpg");
 
-let models = [];
-let samplers = [];
-let busy = false;
-let running = null;
+// `viewing` is aborted when the page turns to something else, `choosing` when it turns to another image of the run.
+let viewing = new AbortController();
+let choosing = new AbortController();
+let preparing = null;
 let shown = null;
+let isReady = false;
+const previews = new WeakMap();
 
-const source = () => form.elements.source.value;
-const model = () => models.find(({ name }) => name === $("model").value);
-const pixels = () => model().shape.reduce((a, b) => a * b);
-const number = (id) => ($(id).value === "" || $(id).disabled ? undefined : $(id).valueAsNumber);
+const chosenPicture = () => $("picture").files[0] ?? photograph;
+const address = () => new URLSearchParams(location.hash.slice(1));
+const listRuns = () => runs.list(address().get("run"), address().get("with"));
+const asBlobs = (pictures) =>
+  pictures.map(({ png, ...levels }) => {
+    const bytes = Uint8Array.from(atob(png.replaceAll("-", "+").replaceAll("_", "/")), (sign) => sign.charCodeAt(0));
+    return { ...levels, png: new Blob([bytes], { type: "image/png" }) };
+  });
 
 // Wraps an event handler, so that whatever goes wrong is shown.
 const guarded = (handler) => async (event) => {
   try {
     await handler(event);
   } catch (error) {
-    if (error.status !== 401) return view.showError(error.message);
-    view.showError(hasKey() || $("key").value ? "The server does not accept this key." : "");
+    if (error.name === "AbortError") return;
+    if (error.status !== 401) return showError(error.status ? form.inOwnWords(error.message) : error.message);
+    isReady = false;
+    showError(hasKey() || $("key").value ? "The server does not accept this key." : "");
+    say("Waiting for a key");
     $("unlock").hidden = false;
     $("key").focus();
   }
 };
 
 async function load() {
-  [models, samplers] = await Promise.all([get("models"), get("samplers")]);
-  if (!models.length) {
-    $("status").textContent = "Waiting for a worker to report its models";
-    return setTimeout(guarded(load), 2000);
+  let models;
+  while (!(models = await get("models")).length) {
+    say("Waiting for a worker to report its models");
+    await pause(1000);
   }
-  const options = (list, first) => list.map(({ name }) => new Option(name, name, false, name === first));
-  $("model").replaceChildren(...options(models, "mnist-vae"));
-  $("sampler").replaceChildren(...options(samplers, "cs-sgld"));
-  $("unlock").hidden = true;
-  $("status").textContent = "Ready";
-  view.showError("");
-  suitModel();
+  form.offer(models, await get("samplers"));
+  await runs.load();
+  isReady = $("unlock").hidden = true;
 }
 
-function suitModel() {
-  const [channels, height, width] = model().shape;
-  const factors = [2, 3, 4, 5, 6, 7, 8, 1].filter((factor) => height % factor === 0 && width % factor === 0);
-  $("factor").replaceChildren(...factors.map((factor) => new Option(factor)));
-  $("m").value = channels * Math.ceil((height * width) / 8);
-  update();
-}
-
-// Shows the fields that apply. The others are disabled too, or the browser would validate them unseen.
-function update() {
-  const chosen = { source: source(), kind: $("kind").value };
-  for (const part of form.querySelectorAll("[data-source], [data-kind]")) {
-    part.hidden = Object.entries(part.dataset).some(([name, list]) => !list.split(" ").includes(chosen[name]));
-    for (const input of part.querySelectorAll("input")) input.disabled = part.hidden;
-  }
-  if (!model()) return;
-  const sampler = samplers.find(({ name }) => name === $("sampler").value);
-  $("model-note").textContent = `${model().description} (${model().shape.join(" × ")})`;
-  $("share").textContent = number("m") ? `${((100 * number("m")) / pixels()).toFixed(1)}% of ${pixels()}` : "";
-  $("sampler-note").textContent = sampler.description;
-  $("steps").placeholder = sampler.parameters.properties.steps.default ?? "";
-}
-
-function chosenFile(id, what) {
-  const [file] = $(id).files;
-  if (!file) throw new Error(`Choose ${what} first.`);
-  return file;
-}
-
-async function describeOperator() {
-  const kind = $("kind").value;
-  const sensing = { kind, seed: number("seed"), layout: source() === "file" ? $("layout").value : undefined };
-  if (kind === "downsample") sensing.factor = Number($("factor").value);
-  if (kind === "matrix") sensing.id = (await post("matrices", chosenFile("matrix", "a matrix"), "application/x-npy")).id;
-  return sensing;
-}
-
-async function buildRequest() {
-  const request = {
-    model: $("model").value,
-    sampler: { name: $("sampler").value, steps: number("steps") },
-    refine: $("refine").checked ? "auto" : "none",
-    seed: crypto.getRandomValues(new Uint32Array(1))[0],
-    sensing: await describeOperator(),
-  };
-  if (source() === "file") {
-    const file = chosenFile("file", "a file of measurements");
-    const { measurements } = await post("measurements", {
-      name: file.name,
-      content: await base64(file),
-      variable: $("variable").value || undefined,
-      images_in: $("images-in").value || undefined,
-    });
-    return [{ ...request, noise_std: number("declared"), pixel_range: JSON.parse($("range").value), measurements }];
-  }
-  const picture = await base64(source() === "draw" ? await pad.picture() : chosenFile("picture", "a picture"));
-  const shared = { model: request.model, sensing: request.sensing, noise_std: number("noise") };
-  const { measurements, image } = await post("simulate", { ...shared, picture, m: number("m") });
-  return [{ ...request, ...shared, measurements }, image];
-}
-
-async function showImage(index) {
-  const now = shown;
-  view.showImage(now.result, index, now.truth);
-  const answer = await call(`jobs/${now.id}/image.png?view=draws&image=${index}`);
-  const row = await createImageBitmap(await answer.blob());
-  if (shown === now && $("image").selectedIndex === index) view.showDraws(row, now.shape);
-}
-
-async function run() {
+function turn() {
+  viewing.abort();
+  viewing = new AbortController();
   shown = null;
-  view.reset();
-  $("status").textContent = "preparing";
+  showError("");
+  result.clear();
+  listRuns();
+  $("cancel").hidden = !preparing;
+  return viewing.signal;
+}
+
+async function navigate() {
+  const signal = turn();
+  const id = address().get("run");
+  say(id ? "Loading" : "Ready");
+  if (!id) return preview(signal);
+  const run = await runs.find(id, signal).catch((error) => {
+    if (error.status !== 404 && error.status !== 410) throw error;
+    say("Ready");
+    throw new Error("The server has no such run: it has expired or was deleted, or it belongs to another key.");
+  });
+  signal.throwIfAborted();
+  shown = { run };
+  result.showRun(run);
+  await result.showKept(run, 0, signal);
+  if (run.request && !run.linear) guarded(() => addLinear(run, signal))();
+  const job = await follow(runs.jobs.get(id), showJob, signal);
+  if (job.status === "failed") showError(form.inOwnWords(job.error));
+  if (job.status !== "succeeded") return say(job.status === "failed" ? "Failed" : "Canceled");
+  shown = { run, job, summary: await get(`jobs/${id}/summary`, { signal }) };
+  result.showSummary(run, shown.summary);
+  await showImage();
+  say(`Done in ${job.timings.run_seconds.toFixed(1)} s`);
+}
+
+async function preview(signal) {
+  const file = chosenPicture();
+  // The server reads more formats than a browser does.
+  if (!previews.has(file)) previews.set(file, await viewer.decode({ png: file }).catch(() => null));
+  if (signal.aborted || file !== chosenPicture()) return;
+  const picture = previews.get(file);
+  const size = picture ? `${picture.canvas.width} × ${picture.canvas.height}` : "shown once it has been measured";
+  if (form.source() === "picture") viewer.show("truth", picture, `${file.name}, ${size}`, "To be measured");
+  else viewer.hide("truth");
+  viewer.show("estimate", null, "from the measurements alone");
+}
+
+function showJob(job) {
+  runs.jobs.set(job.id, job);
+  listRuns();
+  result.showProgress(job);
+  if (!connection.waiting.size) say(isLive(job) ? (job.note ?? `${job.status[0].toUpperCase()}${job.status.slice(1)}`) : "Loading");
+  if (!isLive(job) && document.activeElement === $("cancel")) $("run").focus();
+  $("cancel").hidden = !isLive(job) && !preparing;
+}
+
+async function addLinear(run, signal) {
+  try {
+    run.linear = asBlobs(await post("least-squares", run.request, { signal }));
+  } catch (error) {
+    if (error.status !== 422) throw error;
+    Object.assign(run, { linear: [], noLinear: form.inOwnWords(error.message) });
+  }
+  await runs.keep(run);
+  await result.showKept(run, Math.max(0, $("image").selectedIndex), signal);
+}
+
+async function showImage() {
+  choosing.abort();
+  choosing = new AbortController();
+  const signal = AbortSignal.any([viewing.signal, choosing.signal]);
+  const [{ run, job, summary }, index, other] = [shown, $("image").selectedIndex, address().get("with")];
+  await Promise.all([result.showKept(run, index, signal), result.showImage(run, job, summary, index, signal)]);
+  if (!other) return;
+  viewer.hide("other");
+  await result.showOther(await runs.find(other, signal), index, signal);
+}
+
+function captionOf(body) {
+  const { sensing, model, effort, sampler, noise_std } = body.request;
+  const amount = body.m ? `m = ${body.m}` : body.ratio && `${Number((100 * body.ratio).toPrecision(3))}%`;
+  const detail = amount ?? (sensing.factor && `× ${sensing.factor}`) ?? (typeof sensing.angles === "number" && `${sensing.angles} views`);
+  const parts = [[sensing.kind, detail].filter(Boolean).join(" "), noise_std && `σ ${noise_std}`, model, sampler?.name, effort];
+  return `${(body.picture ?? body.measurements).name}: ${parts.filter(Boolean).join(", ")}`;
+}
+
+async function start(signal) {
+  const body = await form.read();
+  if (form.source() === "draw") body.picture = await form.encoded(new File([await pad.picture()], "drawing.png"));
+  if (form.source() === "picture") body.picture ??= await form.encoded(photograph);
+  if (!body.picture && !body.measurements) throw new Error("Choose a file of measurements first.");
+  const prepared = await post("prepare", body, { signal });
+  const request = new Blob([JSON.stringify(prepared.request)], { type: "application/json" });
+  // With this key, sending it again after a lost answer makes no second job.
+  const headers = { "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  const job = await post("reconstruct", request, { headers });
+  // Breaking off that call could leave a job that nobody knows of.
+  if (signal.aborted) await post(`jobs/${job.id}/cancel`);
+  const run = { id: job.id, created: Date.now(), caption: captionOf(body), request, remarks: prepared.remarks, truth: asBlobs(prepared.truth) };
+  await runs.keep(run, job).finally(() => (location.hash = `run=${job.id}`));
   $("outcome").scrollIntoView({ block: "nearest" });
-  const { shape } = model();
-  const [request, truth] = await buildRequest();
-  view.showTruth(truth);
-  $("request").textContent = asCurl(request);
-  $("copy").textContent = "Copy";
-  $("request-box").hidden = false;
-  running = await post("reconstruct", request);
-  $("cancel").hidden = false;
-  const job = await follow(running, view.showProgress);
-  if (job.status === "failed") throw new Error(job.error);
-  if (job.status === "canceled") return "Canceled";
-  shown = { id: job.id, result: await get(`jobs/${job.id}/result`), truth, shape };
-  view.showResult(shown.result);
-  await showImage(0);
-  return `Done in ${job.timings.run_seconds.toFixed(1)} s`;
 }
 
 async function submit(event) {
   event.preventDefault();
-  if (busy) return;
+  if (preparing || !isReady) return;
+  preparing = new AbortController();
   // A disabled button would lose the keyboard's focus.
-  $("run").ariaDisabled = busy = true;
-  let outcome = "Failed";
+  $("run").ariaDisabled = true;
+  leave();
+  say("Preparing");
   try {
-    outcome = await run();
+    await start(preparing.signal);
+  } catch (error) {
+    say(error.name === "AbortError" ? "Canceled" : "Not started");
+    throw error;
   } finally {
-    $("status").textContent = outcome;
-    $("run").ariaDisabled = busy = false;
-    if (document.activeElement === $("cancel")) $("run").focus();
+    preparing = $("run").ariaDisabled = null;
     $("cancel").hidden = true;
   }
 }
 
-function drop(event) {
-  const [file] = event.dataTransfer.files;
-  if (!file) return;
-  event.preventDefault();
-  if (event.target === $("matrix")) return void ($("matrix").files = event.dataTransfer.files);
-  form.elements.source.value = file.type.startsWith("image/") ? "picture" : "file";
-  $(source()).files = event.dataTransfer.files;
-  update();
+// Turns from a run, which goes on and stays in the list, to the input.
+function leave() {
+  if (location.hash) history.pushState(null, "", location.pathname);
+  guarded(navigate)();
 }
 
-async function copy() {
-  getSelection().selectAllChildren($("request"));
-  // Browsers offer the clipboard only over HTTPS and on localhost.
-  if (!navigator.clipboard) return void ($("copy").textContent = "Selected: now copy");
-  await navigator.clipboard.writeText($("request").textContent);
-  $("copy").textContent = "Copied";
+async function cancel() {
+  if (preparing) preparing.abort();
+  else await post(`jobs/${shown.run.id}/cancel`);
+}
+
+async function save({ target }) {
+  const ending = target.dataset.save;
+  if (!ending) return;
+  const [{ run }, [path, headers] = []] = [shown, SAVED[ending]];
+  const file = path ? (await call(`jobs/${run.id}/${path}`, { headers })).body : run.request;
+  const href = URL.createObjectURL(file);
+  element("a", { href, download: result.fileName(run, ending) }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+async function rename() {
+  shown.run.caption = $("caption").value.trim() || shown.run.caption;
+  await runs.keep(shown.run);
+  listRuns();
+}
+
+async function remove({ target }) {
+  if (target.tagName !== "BUTTON" || !confirm(`Delete “${runs.kept.get(target.value).caption}” and its result?`)) return;
+  if ([...address().values()].includes(target.value)) leave();
+  await runs.remove(target.value);
+  listRuns();
+}
+
+async function drop(event) {
+  if (!event.dataTransfer.files.length) return;
+  event.preventDefault();
+  const files = [...event.dataTransfer.files];
+  leave();
+  say(await receive(files, event.target));
 }
 
 async function unlock(event) {
@@ -176,17 +226,33 @@ async function unlock(event) {
   useKey($("key").value);
   await load();
   $("model").focus();
+  await navigate();
 }
 
-form.addEventListener("submit", guarded(submit));
-form.addEventListener("input", update);
-$("model").addEventListener("change", suitModel);
+let before = null;
+connection.addEventListener("change", () => {
+  const [reason] = connection.waiting.values();
+  const isWaiting = $("status").textContent.startsWith("Trying again");
+  if (reason && !isWaiting) before = $("status").textContent;
+  if (reason || isWaiting) say(reason ? `Trying again: ${reason}` : before);
+});
+$("form").addEventListener("submit", guarded(submit));
+$("form").addEventListener("input", guarded(() => !address().has("run") && preview(viewing.signal)));
+$("picture").addEventListener("change", leave);
+$("measurements").addEventListener("change", guarded(() => adopt($("measurements").files[0])));
 $("clear").addEventListener("click", () => pad.clear());
-$("cancel").addEventListener("click", guarded(() => call(`jobs/${running.id}?only=cancel`, { method: "DELETE" })));
-$("image").addEventListener("change", guarded(() => showImage($("image").selectedIndex)));
-$("copy").addEventListener("click", guarded(copy));
+$("cancel").addEventListener("click", guarded(cancel));
+$("image").addEventListener("change", guarded(showImage));
+$("caption").addEventListener("change", guarded(rename));
+$("saving").addEventListener("click", guarded(save));
+$("runs").addEventListener("click", guarded(remove));
 $("unlock").addEventListener("submit", guarded(unlock));
 document.addEventListener("dragover", (event) => event.preventDefault());
-document.addEventListener("drop", drop);
-update();
-await guarded(load)();
+document.addEventListener("drop", guarded(drop));
+window.addEventListener("hashchange", guarded(() => isReady && navigate()));
+guarded(() => load().then(navigate))();
+// Keeps the list true for runs that go on unwatched.
+for (;;) {
+  await pause(2000);
+  if (isReady) await guarded(() => runs.refresh().then(listRuns))();
+}

@@ -1,6 +1,10 @@
 // Calls to the API. Paths are relative, so the page also works behind a proxy's prefix.
 
-let key = "";
+const PASSING = ["busy", "no_redis", "no_worker", "incomplete"];
+const LONGEST_PAUSE = 4000;
+
+// Sends "change" when `waiting`, the reasons for which calls are being repeated, changes.
+export const connection = Object.assign(new EventTarget(), { waiting: new Map() });
 
 export class Refusal extends Error {
   constructor(status, message) {
@@ -9,65 +13,88 @@ export class Refusal extends Error {
   }
 }
 
-export const hasKey = () => key !== "";
+export const hasKey = () => Boolean(sessionStorage.getItem("key"));
 
 export function useKey(value) {
   if (!/^[ -~]*$/.test(value)) throw new Refusal(401, "The key holds a character that no key has.");
-  key = value.trim();
+  sessionStorage.setItem("key", value.trim());
 }
 
-export async function call(path, { method = "GET", headers = {}, body } = {}) {
-  const all = hasKey() ? { ...headers, Authorization: `Bearer ${key}` } : headers;
-  const answer = await fetch(path, { method, headers: all, body }).catch(() => {
-    throw new Refusal(503, "The server cannot be reached.");
-  });
-  if (answer.ok) return answer;
-  const problem = await answer.json().catch(() => ({}));
-  throw new Refusal(answer.status, problem.detail ?? `The server answered ${answer.status}.`);
-}
-
-export const get = async (path, headers) => (await call(path, { headers })).json();
-
-export async function post(path, body, type = "application/json") {
-  const content = body instanceof Blob ? body : JSON.stringify(body);
-  return (await call(path, { method: "POST", headers: { "Content-Type": type }, body: content })).json();
-}
-
-export function base64(blob) {
+export function pause(milliseconds, signal) {
   return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result.split(",")[1] ?? "");
-    reader.onerror = () => reject(new Error("The file cannot be read; choose it again."));
-    reader.readAsDataURL(blob);
+    signal?.throwIfAborted();
+    const stop = () => reject(signal.reason);
+    signal?.addEventListener("abort", stop, { once: true });
+    setTimeout(() => resolve(signal?.removeEventListener("abort", stop)), milliseconds);
   });
 }
 
-// Polls, because EventSource cannot send a key. A job outlives a restart of the server, so that is waited out.
-export async function follow(job, onChange) {
-  const started = Date.now();
-  let faults = 0;
-  while (job.status === "queued" || job.status === "running") {
-    onChange(job);
-    try {
-      job = await get(`jobs/${job.id}`, { Prefer: `wait=${Date.now() - started < 5000 ? 0.05 : 0.5}` });
-      faults = 0;
-    } catch (error) {
-      if (![502, 503, 504].includes(error.status) || ++faults > 60) throw error;
-      job = { ...job, note: "waiting for the server" };
-      await new Promise((resolve) => setTimeout(resolve, 1000));
+// Resolves to the whole answer, or to the reason for which the call is worth repeating.
+async function attempt(path, options) {
+  const key = hasKey() ? { Authorization: `Bearer ${sessionStorage.getItem("key")}` } : {};
+  let answer, body;
+  try {
+    answer = await fetch(path, { ...options, headers: { ...options.headers, ...key } });
+    body = await answer.blob();
+  } catch {
+    options.signal?.throwIfAborted();
+    return { reason: "the server cannot be reached" };
+  }
+  if (answer.ok) return { body, headers: answer.headers };
+  const problem = await new Response(body).json().catch(() => ({}));
+  const reason = problem.detail ?? `the server answered ${answer.status}`;
+  // An error without a code is a proxy's.
+  if (problem.code ? PASSING.includes(problem.code) : answer.status >= 500) return { reason };
+  throw new Refusal(answer.status, reason);
+}
+
+// Every call of the page is safe to repeat, so a lost network or a restart of the server is waited out.
+export async function call(path, options = {}) {
+  const ticket = Symbol();
+  try {
+    for (let wait = 250; ; wait = Math.min(2 * wait, LONGEST_PAUSE)) {
+      const answer = await attempt(path, options);
+      if (!answer.reason) return answer;
+      connection.waiting.set(ticket, answer.reason);
+      connection.dispatchEvent(new Event("change"));
+      await pause(wait, options.signal);
     }
+  } finally {
+    if (connection.waiting.delete(ticket)) connection.dispatchEvent(new Event("change"));
+  }
+}
+
+// Seeds may have 64 bits, which a number cannot hold, so long whole numbers keep their digits.
+export const exactly = (digits) => (Number.isSafeInteger(Number(digits)) ? Number(digits) : JSON.rawJSON(digits));
+export const parse = (text) =>
+  JSON.parse(text, (_, value, context) => (/^\d{16,}$/.test(context?.source) ? exactly(context.source) : value));
+
+export async function get(path, options = {}) {
+  const text = await (await call(path, options)).body.text();
+  options.signal?.throwIfAborted();
+  return parse(text);
+}
+
+export function post(path, content, { headers, signal } = {}) {
+  const body = content instanceof Blob ? content : JSON.stringify(content);
+  return get(path, { method: "POST", headers: { "Content-Type": "application/json", ...headers }, body, signal });
+}
+
+export const isLive = (job) => job.status === "queued" || job.status === "running";
+
+// Polls, because EventSource cannot send a key.
+export async function follow(job, onChange, signal) {
+  for (onChange(job); isLive(job); onChange(job)) {
+    job = await get(`jobs/${job.id}`, { headers: { Prefer: "wait=0.3" }, signal });
   }
   return job;
 }
 
-export function asCurl(request) {
+export function asCurl(fileName) {
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-  const { measurements, ...recipe } = request;
-  const lines = [
+  return [
     `curl ${quoted(new URL("reconstruct", document.baseURI).href)} -H 'Prefer: wait=60'`,
     ...(hasKey() ? ['-H "Authorization: Bearer $GENRECON_API_KEY"'] : []),
-    "-H 'Content-Type: application/json' --data-binary @- <<'JSON'",
-  ];
-  // The body goes through standard input: as an argument it could be too long for the shell.
-  return `${lines.join(" \\\n  ")}\n${JSON.stringify({ ...recipe, measurements })}\nJSON\n`;
+    `-H 'Content-Type: application/json' --data-binary ${quoted(`@${fileName}`)}`,
+  ].join(" \\\n  ");
 }
