@@ -16,14 +16,14 @@ from genrecon.api.child import in_child
 from genrecon.api.preparation import File, Preparation, linear_estimates, prepare
 from genrecon.cli.demo_pictures import draw_digits, photograph
 from genrecon.files.pictures import read_picture, write_png
-from genrecon.operators import build
+from genrecon.operators import array_id, build
 from genrecon.operators.least_squares import least_squares
 from genrecon.priors.registry import Registry
 from genrecon.schema.arrays import read_upload, write_npy
 from genrecon.schema.base import InputError
 from genrecon.schema.limits import Limits
 from genrecon.schema.request import Request
-from genrecon.schema.sensing import Gaussian
+from genrecon.schema.sensing import Fourier, Gaussian
 from tests.service_parts import refused
 
 FACE = photograph()[:, 90:131, 100:150]
@@ -70,6 +70,12 @@ def test_least_squares_is_the_ridge_regression_around_a_uniform_image():
     level = np.linalg.lstsq(A.sum(axis=1, keepdims=True), y)[0]
     expected = level + np.linalg.pinv(A) @ (y - level * A.sum(axis=1))
     np.testing.assert_allclose(least_squares(operator, y[None]).ravel(), expected, atol=0.02)
+
+
+def test_least_squares_is_black_where_no_coil_sees():
+    mask, maps = np.ones((8, 8), bool), np.pad(np.ones((1, 4, 4)), [(0, 0), (2, 2), (2, 2)])
+    operator = build(Fourier(mask=array_id(mask), coils=array_id(maps)), (1, 8, 8), None, mask, maps)
+    np.testing.assert_allclose(least_squares(operator, operator.measure(maps[None]))[0], maps, atol=0.01)
 
 
 def test_the_built_in_blur_is_scipys():

@@ -66,9 +66,15 @@ def _photograph(client: "Client", effort: str) -> "Image":
     typer.echo(f"Sending {m:,} Gaussian measurements of its {truth.size:,} values, for the model natural.")
     sensor = client.sensor("natural", {"kind": "gaussian", "seed": 7, "block": _BLOCK}, m, shape=shape)
     y = sensor.measure(truth)
-    known = {"noise_std": 0, "pixel_range": (0, 1)}
     result = client.reconstruct(
-        y, model="natural", sensing=sensor, effort=effort, seed=0, progress=True, **known
+        y,
+        model="natural",
+        sensing=sensor,
+        effort=effort,
+        seed=0,
+        progress=True,
+        noise_std=0,
+        pixel_range=(0, 1),
     )
     linear = least_squares(build(sensor.spec, shape, m), y[None])[0].clip(0, 1)
     plain, ours = _psnr(linear, truth), _psnr(result.images[0], truth)

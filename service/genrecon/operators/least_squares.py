@@ -20,6 +20,8 @@ def least_squares(operator: Operator, readings: Array, noise_std: float = 0.0) -
     """
     folded, growth = operator.fold(readings)
     y, ones = folded / operator.scale, np.ones((1, math.prod(operator.shape)))
+    if operator.support is not None:
+        ones = ones * operator.support
     flat = operator.forward(ones)
     level = (y @ flat.T) / (flat @ flat.T + LEAST_RIDGE)
     signal = (y - level * flat).var(axis=1, keepdims=True)

@@ -68,7 +68,11 @@ function update() {
     part.hidden = !applies(part) || Boolean(part.dataset.unless?.split(" ").some(isGiven));
   }
   if (kind === "hadamard") $("seed").parentElement.hidden = $("order").value !== "random";
-  for (const part of form.querySelectorAll(".chosen")) part.hidden = !part.parentElement.querySelector("[type=file]").value;
+  for (const part of form.querySelectorAll(".chosen")) {
+    const [file] = part.parentElement.querySelector("[type=file]").files;
+    part.hidden = !file;
+    part.querySelector("label").hidden = !file || file.type.startsWith("image/") || file.name.endsWith(".npy");
+  }
   // Hidden controls are disabled too, or the browser would validate them unseen.
   for (const control of controls) control.disabled = Boolean(control.closest("[hidden]"));
 }

@@ -131,8 +131,12 @@ async function showImage() {
   const [{ run, job, summary }, index, other] = [shown, $("image").selectedIndex, address().get("with")];
   await Promise.all([result.showKept(run, index, signal), result.showImage(run, job, summary, index, signal)]);
   if (!other) return;
-  viewer.hide("other");
-  await result.showOther(await runs.find(other, signal), index, signal);
+  try {
+    await result.showOther(await runs.find(other, signal), index, signal);
+  } catch (error) {
+    if (![404, 409, 410, 422].includes(error.status)) throw error;
+    viewer.show("other", null, "it is gone, or has no such image");
+  }
 }
 
 function captionOf(body) {
