@@ -148,6 +148,7 @@ def test_a_dropped_photograph_is_recovered_compared_kept_and_saved(page, browser
     page.fill("#caption", "<i>half</i>")
     page.press("#caption", "Enter")
     reconstruct(page, kind="radon", views=12)
+    second = page.url
     page.get_by_role("link", name="Compare").click()
     page.reload()
     finish(page)
@@ -163,7 +164,8 @@ def test_a_dropped_photograph_is_recovered_compared_kept_and_saved(page, browser
         page.on("dialog", lambda dialog: dialog.accept())
         page.locator("#runs li", has_text="half").get_by_role("button").click()
         expect(page.locator("#runs li")).to_have_count(1)
-        page.goto(f"{page.url}&with={first.partition('=')[2]}")
+        expect(page).to_have_url(second)
+        page.goto(f"{second}&with={first.partition('=')[2]}")
         expect(page.locator("#other-note")).to_contain_text("gone")
         other.reload()
         expect(other.locator("#error")).to_contain_text("no such run")

@@ -85,7 +85,12 @@ async function navigate() {
   if (run.request && !run.linear) guarded(() => addLinear(run, signal))();
   const job = await follow(runs.jobs.get(id), showJob, signal);
   if (job.status === "failed") showError(form.inOwnWords(job.error));
-  if (job.status !== "succeeded") return say(job.status === "failed" ? "Failed" : "Canceled");
+  if (job.status !== "succeeded") {
+    // This also stops the server's work on the linear estimate.
+    viewing.abort();
+    if (!run.linear) viewer.hide("linear");
+    return say(job.status === "failed" ? "Failed" : "Canceled");
+  }
   shown = { run, job, summary: await get(`jobs/${id}/summary`, { signal }) };
   result.showSummary(run, shown.summary);
   await showImage();
@@ -212,7 +217,8 @@ async function rename() {
 
 async function remove({ target }) {
   if (target.tagName !== "BUTTON" || !confirm(`Delete “${runs.kept.get(target.value).caption}” and its result?`)) return;
-  if ([...address().values()].includes(target.value)) leave();
+  if (address().get("run") === target.value) leave();
+  else if (address().get("with") === target.value) location.hash = `run=${address().get("run")}`;
   await runs.remove(target.value);
   listRuns();
 }
