@@ -96,6 +96,8 @@ def fairness(options: argparse.Namespace) -> Iterator[Row]:
         small()
         idle = median(small())
         for name, load in LOADS.items():
+            if options.match not in name:
+                continue
             requests = load()
             accepted: list[Submission] = []
             for request in requests:
@@ -174,7 +176,9 @@ def main() -> None:
     parser.add_argument("--memory", type=int, default=6 * 10**9, help="the worker's budget")
     parser.add_argument("--repeats", type=int, default=7, help="of the small job")
     parser.add_argument("--side", type=int, default=2560, help="of the largest images")
-    parser.add_argument("--match", default="", help="run only the largest requests with this in their names")
+    parser.add_argument(
+        "--match", default="", help="run only the loads and requests with this in their names"
+    )
     parser.add_argument("--patience", type=float, default=900, help="seconds for each of the largest")
     options = parser.parse_args()
     for name in options.only:

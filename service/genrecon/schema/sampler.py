@@ -101,6 +101,10 @@ class SamplerSpec(Contract):
         """The price of one step of one chain, in gradients of the generator."""
         return 1.0
 
+    def peak_cost(self, latent: int) -> float:
+        """The price of its dearest step."""
+        return self.cost(latent)
+
     def structure(self) -> dict[str, Any]:
         """The arguments of the sampler's constructor."""
         return {name: getattr(self, name) for name in self.structural}
@@ -294,6 +298,9 @@ class Rmhmc(Trajectory):
     def cost(self, latent: int) -> float:
         return self.leapfrog_steps * (1 + 4 * _algebra(latent)) + _anchors(latent, self.steps)
 
+    def peak_cost(self, latent: int) -> float:
+        return max(latent, self.cost(latent))
+
 
 class Sgrhmc(Underdamped):
     """Stochastic-gradient Riemannian HMC on a smoothed Gauss-Newton metric, with its correction term."""
@@ -304,6 +311,9 @@ class Sgrhmc(Underdamped):
 
     def cost(self, latent: int) -> float:
         return 1 + 2 * _algebra(latent) + _anchors(latent, self.steps)
+
+    def peak_cost(self, latent: int) -> float:
+        return max(latent, self.cost(latent))
 
 
 class Santa(OptimiserSpec, Thermostatted, RmsProp):

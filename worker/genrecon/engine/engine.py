@@ -1,6 +1,7 @@
 """Moves jobs from request to result a short turn at a time, and shares the device fairly between their owners."""
 
 import logging
+import math
 import time
 import uuid
 from collections import Counter, defaultdict
@@ -20,7 +21,7 @@ from genrecon.engine.latent import LatentLanes
 from genrecon.engine.operators import Operators
 from genrecon.engine.outcome import JobError, Outcome, Progress
 from genrecon.engine.schedule import TURN, Claim, FairShare, choose
-from genrecon.engine.threads import OwnerThreads
+from genrecon.engine.threads import OwnerThreads, on_a_thread
 from genrecon.inverse.prior import Prior
 from genrecon.priors.generator import fast_dtype
 from genrecon.priors.registry import Registry
@@ -70,6 +71,7 @@ class Engine:
         self._owners, self._lanes = FairShare[str](), FairShare[Hashable]()
         self._jobs: dict[str, Job] = {}
         self._held = self._turns = 0
+        self._last_turn = TURN
         self._later: dict[Future[Any], Job] = {}
         self._outcomes: list[Outcome] = []
         self._pulse = time.monotonic()
@@ -144,6 +146,8 @@ class Engine:
             return
         job = self._jobs[key] = Job(key, owner, request.seeded(), arrays, prior, nbytes)
         job.steps = pipeline.solve(job, self._operators, self.sizes)
+        if self.device.type == "cpu" and math.prod(request.image_shape[1:]) > self.sizes.tile_pixels:
+            job.steps = on_a_thread(job.steps)
         self._held += nbytes
         if self._held + self._operators.nbytes > self.memory:
             self._operators.clear()
@@ -213,7 +217,7 @@ class Engine:
         lanes = self._latent.lanes()
         lanes.update({lane: {job.owner for job in jobs} for lane, jobs in running.items()})
         owners = sorted(set().union(*lanes.values()))
-        self._owners.keep(owners)
+        self._owners.keep(owners, self._last_turn)
         self._lanes.keep(lanes)
         if not lanes:
             return
@@ -225,7 +229,7 @@ class Engine:
             else self._latent.turn(lane, owner)
         )
         require_alive(self.device)  # Waits for the device, so that its time is counted.
-        seconds = time.monotonic() - start
+        seconds = self._last_turn = time.monotonic() - start
         self._lanes.charge(lane, seconds)
         for name, share in shares.items():
             self._owners.charge(name, seconds * share / shares.total())

@@ -14,6 +14,7 @@ from genrecon.engine.pooling import pool_chains
 from genrecon.engine.refining import Finishing, Refiner
 from genrecon.engine.schedule import Claim, choose
 from genrecon.engine.waves import Part, Sampling, Wave
+from genrecon.schema.sampler import SamplerSpec
 
 
 class Attempt(Protocol):
@@ -36,7 +37,9 @@ class LatentLanes:
         self._refiner = Refiner()
 
     def enter(self, job: Job, asked: Sample) -> None:
-        sampling = Sampling(job, asked.request, asked.observed, min(self._sizes.wave, self.rows))
+        assert isinstance(asked.request.sampler, SamplerSpec)
+        room = self._room(asked.request.sampler, job.prior.manifest.latent)
+        sampling = Sampling(job, asked.request, asked.observed, min(self._sizes.wave, room))
         self.samplings[job] = sampling
         key = (job.prior, sampling.spec.name, *sampling.spec.structure().values(), job.alone and job)
         if key not in self._batches:
@@ -79,8 +82,13 @@ class LatentLanes:
                     lowest[job] = float(loss)
         return lowest
 
+    def _room(self, spec: SamplerSpec, latent: int) -> int:
+        """A step cannot be interrupted, so one that costs more than a chunk is taken on fewer rows."""
+        return max(1, min(self.rows, int(self._sizes.rows * self._sizes.chunk / spec.peak_cost(latent))))
+
     def _sample(self, batch: Batch, owner: str) -> Counter[str]:
-        chosen = choose(batch.waiting, _claim, self.rows, owner, batch.turn)
+        room = self._room(batch.waiting[0].sampling.spec, batch.prior.manifest.latent)
+        chosen = choose(batch.waiting, _claim, room, owner, batch.turn)
         batch.turn += 1
         samplings = list(dict.fromkeys(wave.sampling for wave in chosen))
         shares: Counter[str] = Counter()

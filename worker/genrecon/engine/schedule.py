@@ -21,11 +21,13 @@ class FairShare(Generic[K]):
     def __init__(self) -> None:
         self._seconds: dict[K, float] = {}
 
-    def keep(self, waiting: Iterable[K]) -> None:
-        """Forgets all but these."""
+    def keep(self, waiting: Iterable[K], waited: float = 1e-9) -> None:
+        """Forgets all but these. A newcomer is credited with the seconds that it may have `waited`."""
         known = {key: self._seconds.get(key) for key in waiting}
         least = min((seconds for seconds in known.values() if seconds is not None), default=0.0)
-        self._seconds = {key: -1e-9 if seconds is None else seconds - least for key, seconds in known.items()}
+        self._seconds = {
+            key: -waited if seconds is None else seconds - least for key, seconds in known.items()
+        }
 
     def next(self, among: Iterable[K]) -> K:
         return min(among, key=self._seconds.__getitem__)

@@ -3,11 +3,17 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context
+from functools import partial
 from threading import Event
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+import torch
+
+from genrecon.engine.job import Compute, JobSteps
 from genrecon.inverse.cancellable import CANCELLED
+
+T = TypeVar("T")
 
 
 class OwnerThreads:
@@ -36,3 +42,24 @@ class OwnerThreads:
     def close(self) -> None:
         for pool, _ in self._pools.values():
             pool.shutdown(cancel_futures=True)
+
+
+def on_a_thread(steps: JobSteps[T]) -> JobSteps[T]:
+    """The same steps, with the work between two pauses done on the owner's thread.
+
+    On a CPU, one product with a large image's operator takes as long as a small job.
+    """
+
+    @torch.no_grad()
+    def resume(answer: Any) -> Any:
+        try:
+            return steps.send(answer)
+        except StopIteration as end:
+            return StopIteration(end.value)
+
+    asked = None
+    while True:
+        asked = yield Compute(partial(resume, (yield asked)), heavy=True)
+        if isinstance(asked, StopIteration):
+            result: T = asked.value
+            return result
