@@ -21,8 +21,8 @@ SMALLEST_SIDE = 8
 EFFORTS: dict[tuple[str, Effort], dict[str, int]] = {
     ("cs-sgld", "fast"): {"steps": 40, "chains": 2},
     ("cs-sgld", "best"): {"steps": 400, "chains": 8},
-    ("annealed-langevin", "fast"): {"steps": 4, "chains": 1},
-    ("annealed-langevin", "best"): {"steps": 40, "chains": 4},
+    ("annealed-langevin", "fast"): {"steps": 3, "chains": 1},
+    ("annealed-langevin", "best"): {"steps": 24, "chains": 4},
 }
 
 

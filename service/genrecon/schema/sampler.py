@@ -342,7 +342,7 @@ class AnnealedLangevin(Contract):
     model_config = ConfigDict(json_schema_extra=_require_name)
 
     name: Literal["annealed-langevin"] = "annealed-langevin"
-    steps: Annotated[Count, Field(description="Noise levels, each one pass of the denoiser.")] = 24
+    steps: Annotated[Count, Field(description="Noise levels, each one pass of the denoiser.")] = 12
     chains: Annotated[Chains, Field(description="For each image; each gives one draw.")] = 2
 
     def model_post_init(self, context: Any, /) -> None:

@@ -26,7 +26,7 @@ LIVE_ARRAYS = 30
 # An operator larger than this is not built again under other conventions.
 LARGEST_COMPARED = 2**23
 # Of the draws that give the error bars after a generator's chains.
-REFINING_SAMPLER = AnnealedLangevin(steps=12, chains=2)
+REFINING_SAMPLER = AnnealedLangevin(steps=6, chains=2)
 
 
 def _group(request: Request, sizes: Sizes) -> int:
@@ -56,15 +56,10 @@ def solve(
         fills_range=prior.model.generator is not None,
         rows=sizes.batch_pixels // (height * width),
     )
-    job.work = (
-        len(y)
-        * height
-        * width
-        * settings.passes(
-            noise_known=(request.poisson_factor if request.noise == "poisson" else request.noise_std)
-            is not None
-        )
-    )
+    declared = request.poisson_factor if request.noise == "poisson" else request.noise_std
+    stepped = start is not None and start.summary.resolved.refinement[0] == "residual"
+    estimated = stepped and request.noise == "gaussian"  # by the residual step
+    job.work = len(y) * height * width * settings.passes(declared is not None or estimated, start is not None)
     tile = min(sizes.tile_pixels, sizes.memory // 4 // prior.denoiser.bytes_per_pixel)
     group, found = _group(request, sizes), []
     verdicts: list[Verdict] = []
@@ -73,11 +68,7 @@ def solve(
         described = Description.of(request, job.arrays, first)
         ready, known = yield from operators.prepared(described)
         readings, calibration = interpret(request, some, ready.operator, ready.fold, known)
-        if (
-            start is not None
-            and start.summary.resolved.refinement[0] == "residual"
-            and request.noise == "gaussian"
-        ):
+        if start is not None and estimated:
             readings = with_noise(readings, calibration, start.summary.resolved.noise_std[some])
         yield None
         if start is None:
@@ -90,6 +81,11 @@ def solve(
         guess = None if start is None else _guess(start, some, prior.device)
         steps = recover(ready.operator, known, readings, settings, random, on_round, guess)
         recovered = yield from in_pieces(steps, tile, prior.denoiser.margin)
+        if start is None:
+            pairs = zip(verdicts[some], recovered.explained[:, 0].tolist(), strict=True)
+            verdicts[some] = [
+                each._replace(explained=each.explained and (fine or each.uniform)) for each, fine in pairs
+            ]
         found.append(Found.of(recovered, calibration, ready))
         del recovered, readings
     heavy = y.shape[0] * math.prod(request.image_shape) > 4 * LIGHT

@@ -32,7 +32,7 @@ from genrecon.solvers.refine import method
 # An unknown gain is first overestimated by this much, so that the trial image's white is not clipped.
 HEADROOM = 1.6
 # The gain counts as found if the generator's images have their white within this of each other.
-STEADY_WHITE = 0.1
+STEADY_WHITE = 0.4
 # How many times the solver's own memory it takes with these operators, and what the denoiser takes a pixel.
 SCRATCH, ACTIVATION_BYTES = {"convolution": 2.5, "fourier": 2.5, "radon": 1.8}, 600
 

@@ -37,11 +37,10 @@ def report(sampling: Sampling, request: Request, verdicts: Sequence[Verdict]) ->
     count = len(request.measurements)
     shape, pixel_range = (count, *request.image_shape), observed.pixel_range
     std = pixel_range.half * np.sqrt(pictures.variance)
-    # A uniform image has no black or white to judge.
-    in_range = (
-        pictures.fits[:, 0] & ~never_negative(pictures.image, pixel_range)
-        | [verdict.uniform for verdict in verdicts]
-    ).tolist()
+    # The readings of a uniform image have no black or white to judge, but must give a uniform image.
+    ranged = pictures.fits[:, 0] & ~never_negative(pictures.image, pixel_range)
+    flat = pictures.image.std(1) < 0.1
+    in_range = np.where([verdict.uniform for verdict in verdicts], flat, ranged).tolist()
     rejects = sampler.exact or spec.radius is not None or bool(getattr(spec, "max_step", False))
     diagnostics = [
         Diagnostics(

@@ -14,10 +14,10 @@ from genrecon.solvers.steps import Steps
 
 # The first and the last sigma of a long run, in the solver's levels. A short one covers less.
 # The first was fitted on Set14: a higher one makes the draws stray further than the truth does.
-FIRST, LAST = 2.0, 0.08
+FIRST, LAST = 1.8, 0.08
 FULL_RANGE_STEPS = 12
 # The share of that variance, for a direction whose own is the next sigma². It was fitted on Set14 too.
-RESTORED = 0.5
+RESTORED = 0.7
 
 
 def annealed_langevin(

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from genrecon.operators import Operator
 from genrecon.solvers import spectrum
-from genrecon.solvers.splitting import Problem, Split, advance
+from genrecon.solvers.splitting import Problem, Split, advance, normals
 from genrecon.solvers.steps import Steps
+from genrecon.solvers.wiener import wiener
 
 # Standard errors from zero at which an offset is believed, if nobody asked for one.
 CLEAR = 8.0
@@ -27,6 +28,8 @@ PROBE = 0.03
 CAUTION = 0.87
 # One step of Fisher scoring may divide the variance by this at most, since too little noise does most harm.
 STEEPEST_FALL = 30.0
+# The side of a window, the quantile that counts as flat, and the least share of its energy that is noise.
+WINDOW, FLATTEST, NOISE_SHARE = 16, 0.1, 0.8
 # The share of white noise that a least-squares fit must leave for its residual to give the noise.
 MUCH_SURPLUS, SURPLUS_ITERATIONS = 0.2, 6
 
@@ -59,7 +62,7 @@ def offset(
     gain = spectrum.power(operator.shape, spectrum.EXPONENTS[1], target.device).sqrt()
     variance = (
         fitted.amplitude * spectrum.filtered(image, gain).square().sum()
-        + fitted.noise * weights.square().sum()
+        + (rest - value * constant).square().mean(1, keepdim=True) * weights.square().sum()
     )
     return value, variance.sqrt() / information
 
@@ -94,48 +97,71 @@ def outliers(dual: Tensor, residual: Tensor, spread: Tensor) -> Tensor:
     return torch.logical_and(found, found.float().mean(1, keepdim=True) < 0.03)
 
 
-def perturbation(variance: Variance, target: Tensor, random: torch.Generator) -> Tensor:
-    """What is added to the twin's readings: random signs, in proportion to the noise."""
-    signs = torch.randn(target.shape, generator=random, device=target.device).sign()
-    return PROBE * variance.shape.sqrt() * signs
-
-
 def fit_noise(
     problem: Problem,
     variance: Variance,
-    twins: Split,
-    probe: Tensor,
+    state: Split,
+    gain: Tensor,
     level: Callable[[Problem], Steps[Tensor]],
     updates: int,
+    random: torch.Generator,
     on_round: Callable[[], None],
 ) -> Steps[tuple[Variance, Split]]:
     """Maximum marginal likelihood of `variance.scale` under the denoiser's prior, by Fisher scoring.
 
     ADMM's multipliers are sigma² K⁻¹ y, where K is the covariance of y under the linearised denoiser. A twin of
-    each image, whose readings differ by `probe`, gives the traces of K⁻¹ and K⁻² that the score needs.
-    `twins` holds the images' states and then their twins'. Returns the images' own.
+    each image, whose readings differ by a random probe, gives the traces of K⁻¹ and K⁻² that the score needs.
+    `state` is the Wiener estimate, and `gain` what that was made with.
     """
+    probe = PROBE * variance.shape.sqrt() * normals(problem.target, random).sign()
+    response = yield from wiener(problem._replace(target=probe), gain, state.sigma, 4)
+    least, most = 0 * variance.scale, torch.full_like(variance.scale, torch.inf)
+    if problem.operator.direct:
+        most = _in_flat_regions(problem.operator, state.removed, response.removed) * PROBE**2
+        # Where nearly everything is measured the score is too flat to follow, and that bound is tight.
+        finest = gain.view(problem.operator.shape[0], -1)[:, -1].mean()
+        least = NOISE_SHARE * finest**3 * most
+        variance = variance._replace(scale=variance.scale.maximum(least))
+    twins = state.repeated(2)
+    for part, change in zip(twins[:3], response[:3], strict=True):
+        part[len(probe) :] += change
+    del state, response
     both = problem.repeated(2)._replace(target=torch.cat([problem.target, problem.target + probe]))
     turn = 0
     for _ in range(updates):
         sigma = yield from level(problem._replace(noise=variance.total))
         both = both._replace(noise=variance.total.repeat(2, 1))
-        twins = twins.at(sigma.repeat(2, 1), 2)
+        twins = twins.at(sigma.repeat(2, 1), power=2, copies=2)
         for _ in range(2):
             twins = yield from advance(both, twins, twins.image, turn)
             turn += 1
             on_round()
             on_round()
         dual, other = twins.dual.chunk(2)
-        response = (other - dual) / PROBE
-        score = CAUTION * variance.shape * dual.square() - sigma.square() * response * probe / PROBE
-        information = (variance.shape * response.square()).sum(1, keepdim=True).clamp(min=1e-20)
+        slope = (other - dual) / PROBE
+        score = CAUTION * variance.shape * dual.square() - sigma.square() * slope * probe / PROBE
+        information = (variance.shape * slope.square()).sum(1, keepdim=True).clamp(min=1e-20)
         scale = variance.scale + score.sum(1, keepdim=True) / information
-        scale = scale.maximum(variance.scale / STEEPEST_FALL)
+        scale = scale.maximum(variance.scale / STEEPEST_FALL).clamp(least, most)
         if not problem.operator.direct:
             scale = yield from _from_surplus(both, twins, variance, probe, scale)
         variance = variance._replace(scale=scale)
     return variance, Split(*(part.chunk(2)[0].clone() for part in twins))
+
+
+def _in_flat_regions(operator: Operator, removed: Tensor, response: Tensor) -> Tensor:
+    """[rows, 1]: the energy in the flattest windows of the Wiener residual, over that of the probe's.
+
+    The noise can be no stronger than that.
+    """
+    window = [min(side, WINDOW) for side in operator.shape[1:]]
+
+    def flattest(images: Tensor) -> Tensor:
+        squares = images.square().reshape(-1, *operator.shape).mean(1, keepdim=True)
+        energy = torch.nn.functional.avg_pool2d(squares, window, [(side + 1) // 2 for side in window])
+        return energy.flatten(1).quantile(FLATTEST, dim=1, keepdim=True)
+
+    return flattest(removed) / flattest(response).clamp(min=1e-30)
 
 
 def _from_surplus(

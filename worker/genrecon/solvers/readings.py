@@ -84,7 +84,7 @@ def _offset(
     size = target.square().mean(1, keepdim=True).sqrt().clamp(min=1e-30)
     value, error = likelihood.offset(operator, (target / size).float(), constant, known)
     believed = value.abs() > (1.0 if asked else likelihood.CLEAR) * error + 1e-5
-    return size * value * believed
+    return torch.where(believed, size * value, 0)
 
 
 def _at_white(operator: Operator, target: Tensor, request: Request) -> Array:

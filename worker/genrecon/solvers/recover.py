@@ -34,6 +34,8 @@ EFFORTS = {
 FIRST_NOISE = 1e-3
 # From a generator's estimate, ADMM's level is at most this many times its error, and that of the draws just that.
 WARM_LEVEL = 3.0
+# Noise with more than this share of the readings' variance cannot be told from a wrong operator.
+STRONG_NOISE = 0.25
 # The mean distance of the Wiener estimate from `pixel_range`, on [-1, 1], that overshoot does not explain.
 OUT_OF_RANGE = 0.06
 
@@ -47,10 +49,17 @@ class Settings:
     fills_range: bool = False  # the denoiser was trained on images that span `pixel_range`
     rows: int = 1  # how many images' chains may run at once
 
-    def passes(self, noise_known: bool) -> int:
+    def noise_updates(self, known: bool, warm: bool) -> int:
+        """A known noise is estimated only as a check, unless time is short or a generator has made its own."""
+        if known:
+            return 0 if warm else min(1, self.effort.noise_updates - 1)
+        return self.effort.noise_updates
+
+    def passes(self, noise_known: bool, warm: bool) -> int:
         """Of the denoiser, for each image."""
-        tuning = 0 if noise_known else 4 * self.effort.noise_updates
-        return tuning + self.effort.schedule.rounds + self.chains * self.steps
+        return (
+            4 * self.noise_updates(noise_known, warm) + self.effort.schedule.rounds + self.chains * self.steps
+        )
 
 
 class Readings(NamedTuple):
@@ -78,6 +87,7 @@ class Recovered(NamedTuple):
     losses: Tensor  # [rows, chain]: ‖target − A x‖² of each draw
     scale: Tensor  # [rows, 1]: of the noise's variance, as given or as found
     unused: Tensor  # [rows, 1]: the share of the readings that was left out
+    explained: Tensor  # [rows, 1], bool: no strong noise was found beyond any that was declared
     in_range: Tensor  # [rows, 1], bool: the Wiener estimate lies within `pixel_range`, as far as can be seen
 
 
@@ -125,18 +135,16 @@ def recover(
     def level(problem: Problem) -> Steps[Tensor]:
         return (yield from admm.level(problem, amplitude, random)).minimum(highest)
 
-    if unknown:
-        probe = likelihood.perturbation(variance, problem.target, random)
-        response = yield from wiener(problem._replace(target=probe), known.gain, state.sigma, 4)
-        pairs = zip(state[:3], response[:3], strict=True)
-        twins = Split._make(
-            [*(torch.cat([own, own + more]) for own, more in pairs), state.sigma.repeat(2, 1)]
+    explained = torch.ones_like(in_range)
+    if updates := settings.noise_updates(known=not unknown, warm=guess is not None):
+        fitted, state = yield from likelihood.fit_noise(
+            problem, variance, state, known.gain, level, updates, random, on_round
         )
-        del state, response, pairs
-        variance, state = yield from likelihood.fit_noise(
-            problem, variance, twins, probe, level, settings.effort.noise_updates, on_round
+        excess = (fitted.scale - (0 if unknown else 2 * variance.scale)) * variance.shape.mean(
+            1, keepdim=True
         )
-        del twins
+        explained = excess < STRONG_NOISE * _signal(problem) + 1e-4
+        variance = fitted if unknown else variance
         problem = problem._replace(noise=variance.total)
     sigma = yield from level(problem)
     state = yield from admm.admm(problem, state, sigma, settings.effort.schedule, random, on_round)
@@ -156,8 +164,14 @@ def recover(
         losses,
         variance.scale * size**2 if unknown else given.scale,
         unused,
+        explained,
         in_range | (operator.support is not None),
     )
+
+
+def _signal(problem: Problem) -> Tensor:
+    """[rows, 1]: the variance of the readings around those of a uniform image."""
+    return spectrum.flat_fit(problem.operator, problem.target)[1].square().mean(1, keepdim=True)
 
 
 class _Start(NamedTuple):
@@ -183,9 +197,8 @@ def _start(
         rest = spectrum.flat_fit(operator, target)[1]
         fitted = spectrum.fit(known, spectrum.periodogram(operator, rest), declared)
         amplitude = fitted.amplitude.clamp(min=1e-12)
-        trial = (
-            variance._replace(scale=fitted.noise.maximum(FIRST_NOISE * amplitude)) if unknown else variance
-        )
+        first = fitted.least_noise.maximum(FIRST_NOISE * amplitude)
+        trial = variance._replace(scale=first) if unknown else variance
         if unused is not None:
             trial = trial._replace(
                 known=trial.known + likelihood.UNUSED * unused, shape=trial.shape * ~unused

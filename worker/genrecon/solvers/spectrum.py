@@ -24,7 +24,7 @@ WHITE = 0.25
 BANDS_AN_OCTAVE = 3
 # Real spectra stray from a power law, so no band counts as more than this many coefficients.
 MOST_WEIGHT = 24.0
-# Of the noises whose log likelihood is this near the best, the least is taken.
+# A fit whose log likelihood is this near the best is plausible.
 DOUBT = 4.0
 # Of the back-projection, for an operator of unit norm.
 RIDGE = 1e-3
@@ -82,7 +82,7 @@ def _rings(images: Tensor) -> Tensor:
 
 
 def _bands(shape: Shape) -> int:
-    return int(BANDS_AN_OCTAVE * math.log2(max(*shape[1:], 4) / 2.1)) + 1
+    return int(BANDS_AN_OCTAVE * math.log2(max(*shape[1:], 4) / 3.2)) + 1
 
 
 def band_of(frequency: Tensor, shape: Shape) -> Tensor:
@@ -133,7 +133,7 @@ class SpectrumFit(NamedTuple):
     """[rows, 1] each, in the target's units."""
 
     amplitude: Tensor  # of the prior, with the middle exponent
-    noise: Tensor  # a variance
+    least_noise: Tensor  # the lowest variance that fits
 
 
 def fit(known: Responses, observed: Tensor, declared: Tensor | None) -> SpectrumFit:
@@ -151,4 +151,4 @@ def fit(known: Responses, observed: Tensor, declared: Tensor | None) -> Spectrum
     plausible = misfit <= misfit.amin((1, 2), keepdim=True) + DOUBT
     least = noise.masked_fill(~plausible, math.inf).amin((1, 2))[:, None]
     best = misfit[:, :, 1].argmin(1, keepdim=True)
-    return SpectrumFit(amplitude[:, :, 1].gather(1, best), least if declared is None else declared)
+    return SpectrumFit(amplitude[:, :, 1].gather(1, best), least)

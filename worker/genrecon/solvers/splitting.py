@@ -46,11 +46,16 @@ class Split(NamedTuple):
     def repeated(self, copies: int) -> "Split":
         return Split(*(part.repeat(copies, 1) for part in self))
 
-    def at(self, sigma: Tensor, power: int = 1) -> "Split":
-        """For another level. The duals go as sigma under a sparse prior, and as sigma² under a Gaussian one."""
+    def at(self, sigma: Tensor, power: int = 1, copies: int = 1) -> "Split":
+        """For another level. The duals go as sigma under a sparse prior, and as sigma² under a Gaussian one.
+
+        If the rows are `copies` of nearly the same images, all are scaled as the first.
+        """
         growth = (sigma / self.sigma) ** power
         if power > 1:
-            size = self.removed.square().mean(1, keepdim=True).sqrt() + 1e-12
+            size = (
+                self.removed.chunk(copies)[0].square().mean(1, keepdim=True).sqrt().repeat(copies, 1) + 1e-12
+            )
             growth = growth.minimum((LARGEST_REMOVED * sigma / size).clamp(min=1))
         return Split(self.image, growth * self.removed, growth * self.dual, sigma)
 

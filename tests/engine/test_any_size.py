@@ -1,0 +1,233 @@
+"""The bundled `natural` model: any operator and size, any scale, and instruments' readings as they come."""
+
+import numpy as np
+import pytest
+import torch
+from matplotlib.cbook import get_sample_data
+from PIL import Image
+
+from genrecon.engine import Engine
+from genrecon.engine.tiling import in_pieces
+from genrecon.operators import array_id, build
+from genrecon.schema.request import Request
+from genrecon.solvers.steps import Denoise, run
+from tests.parts import generated, psnr, run_all, spec_of
+
+
+def photograph(channels, height, width):
+    with get_sample_data("grace_hopper.jpg") as file:
+        picture = Image.open(file).convert("L" if channels == 1 else "RGB").resize((width, height))
+    return np.atleast_3d(picture).transpose(2, 0, 1)[None] / 255
+
+
+GREY, COLOUR = photograph(1, 64, 64), photograph(3, 48, 40)
+BELL = np.exp(-(np.arange(-4, 5) ** 2) / 4)
+KERNEL = np.outer(BELL, BELL) / BELL.sum() ** 2
+LINES = np.repeat((np.random.RandomState(0).rand(64) < 0.3) | (abs(np.arange(64) - 32) < 8), 64).reshape(
+    64, 64
+)
+BLOCKS = {"kind": "gaussian", "seed": 0, "block": 16}
+CASES = {
+    "blocks": (GREY, BLOCKS, 16 * 64),
+    "odd sides": (photograph(1, 37, 61), {"kind": "hadamard"}, 900),
+    "colour": (COLOUR, {"kind": "mask", "seed": 0}, 2000),
+    "blur": (GREY, {"kind": "convolution", "kernel": array_id(KERNEL)}, None, KERNEL),
+    "fourier": (GREY, {"kind": "fourier", "mask": array_id(LINES), "centered": True}, None, LINES),
+    "radon": (GREY, {"kind": "radon", "angles": list(range(0, 180, 10)), "bins": 92}, None),
+}
+
+
+def solved(engine, truth, sensing, m, *arrays, change=lambda y: y, said=None, **fields):
+    y = change(build(spec_of(sensing), truth.shape[1:], m, *arrays).measure(truth))
+    fields = {"model": "natural", "effort": "fast", "seed": 0, "shape": truth.shape[1:], **fields}
+    return engine.reconstruct(Request(measurements=y, sensing=sensing | (said or {}), **fields), *arrays)
+
+
+def noisy(std):
+    return lambda y: y + std * np.random.RandomState(0).standard_normal(y.shape)
+
+
+def codes(result):
+    return [notice.code for notice in result.summary.warnings]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_operator_gives_a_good_image_that_knows_its_error(engine, name):
+    truth, result = CASES[name][0], solved(engine, *CASES[name])
+    error = ((result.images - truth) ** 2).mean()
+    assert psnr(result.images, truth) > 23
+    assert 1 / 3 < result.summary.diagnostics[0].estimated_mse / error < 3
+    assert result.draws.shape == (1, 1, 1, *truth.shape[1:]) and result.latents is None
+    assert (result.phase is not None) == (name == "fourier")
+    assert not codes(result)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e3])
+def test_the_image_scales_with_y(models, scale):
+    engine = Engine(models, "cpu", dtype=torch.float32)
+    plain, scaled = (solved(engine, *CASES["blocks"], change=lambda y, k=k: k * y) for k in (1, scale))
+    np.testing.assert_allclose(scaled.images / scale, plain.images, atol=1e-3)
+    np.testing.assert_allclose(scaled.std / scale, plain.std, atol=1e-3)
+
+
+@pytest.mark.parametrize(("name", "std"), [("blur", 0.01), ("radon", 0.3), ("blocks", 0.1)])
+def test_undeclared_noise_is_found(engine, name, std):
+    told, untold = (
+        solved(engine, *CASES[name], change=noisy(std), noise_std=said, effort="normal", sampler={"steps": 1})
+        for said in (std, None)
+    )
+    assert untold.summary.resolved.noise_std[0] == pytest.approx(std, rel=0.35)
+    assert psnr(untold.images, GREY) > psnr(told.images, GREY) - 0.5
+
+
+def test_an_offset_is_found_and_an_unknown_gain_is_said_to_be_so(engine):
+    plain = solved(engine, *CASES["blocks"])
+    raw = solved(engine, *CASES["blocks"], change=lambda y: 40 * y + 100, gain="auto")
+    resolved = raw.summary.resolved
+    assert resolved.offset[0] == pytest.approx(100, abs=1) and plain.summary.resolved.offset == [0]
+    assert psnr(raw.images * resolved.gain[0] / 40, GREY) > psnr(plain.images, GREY) - 0.3
+    assert codes(raw) == ["gain_not_identified"]
+
+
+def spiked(y):
+    y = y.copy()
+    y[:, 5::97] += 20 * y.std()
+    return y
+
+
+@pytest.mark.parametrize("damage", [spiked, lambda y: y.clip(max=np.quantile(y, 0.97))])
+def test_outlying_and_saturated_readings_are_left_out(engine, damage):
+    plain, damaged = solved(engine, *CASES["blocks"]), solved(engine, *CASES["blocks"], change=damage)
+    assert psnr(damaged.images, GREY) > psnr(plain.images, GREY) - 1
+    assert codes(damaged) == ["readings_left_out"]
+
+
+def test_photon_counts_give_their_factor(engine):
+    def counted(y):
+        return np.random.RandomState(0).poisson(50 * y) / 50
+
+    result = solved(
+        engine, GREY, {"kind": "mask", "seed": 0}, 4096, change=counted, noise="poisson", effort="normal"
+    )
+    assert result.summary.resolved.poisson_factor[0] == pytest.approx(1 / 50, rel=0.35)
+
+
+@pytest.mark.parametrize(
+    ("truth", "sensing", "m", "said", "named"),
+    [
+        (GREY, BLOCKS, 1024, {"seed": 1}, "seed"),
+        (GREY, BLOCKS | {"rng": "torch-cpu"}, 1024, {"rng": "numpy"}, 'sensing.rng "torch-cpu"'),
+        (GREY, {"kind": "hadamard", "order": "cake-cutting"}, 800, {"order": "sequency"}, '"cake-cutting"'),
+        (
+            COLOUR,
+            {"kind": "mask", "seed": 0, "layout": "hwc"},
+            2000,
+            {"layout": "chw"},
+            'sensing.layout "hwc"',
+        ),
+    ],
+)
+def test_a_wrong_convention_is_named(engine, truth, sensing, m, said, named):
+    result = solved(engine, truth, sensing, m, said=said)
+    assert not result.summary.diagnostics[0].fits
+    assert named in result.summary.warnings[0].message
+
+
+@pytest.mark.parametrize(("model", "level"), [("natural", 0.0), ("natural", 0.5), ("mnist-vae", 0.0)])
+def test_a_blank_image_comes_back_with_no_warning(engine, model, level):
+    truth = np.full((1, 1, 28, 28), level)
+    result = solved(engine, truth, {"kind": "gaussian", "seed": 0}, 700, model=model)
+    assert abs(result.images - truth).mean() < 0.02
+    assert not codes(result)
+
+
+def test_a_grey_field_that_the_digit_model_cannot_make_is_flagged(engine):
+    result = solved(
+        engine, np.full((1, 1, 28, 28), 0.5), {"kind": "gaussian", "seed": 0}, 700, model="mnist-vae"
+    )
+    assert codes(result) == ["does_not_fit"]
+
+
+def test_a_declared_range_that_the_data_contradict_is_flagged(engine):
+    result = solved(engine, *CASES["blocks"], change=lambda y: 255 * y, pixel_range=(0, 1))
+    assert codes(result) == ["does_not_fit"]
+
+
+def test_a_generator_as_large_as_the_block_gives_one_image(engine, models):
+    tiles = generated(models.load("mnist-dcgan"), 4)[:, 0]
+    truth = np.block([[tiles[0], tiles[1]], [tiles[2], tiles[3]]])[None, None, :50, :54]
+    result = solved(engine, truth, {"kind": "gaussian", "seed": 0, "block": 28}, 4 * 150, model="mnist-vae")
+    assert result.latents.shape[:2] == (1, 2) and result.latents.shape[3] == 4 * 32
+    assert psnr(result.images, truth) > psnr(result.sampler_mean, truth) + 3 > 20
+    assert result.summary.resolved.refinement == ["admm"] and result.decoded.shape == (1, 4, 1, 50, 54)
+
+
+def test_a_digits_gain_is_flagged_or_found(engine, models):
+    case = generated(models.load("mnist-dcgan"), 1, seed=4), {"kind": "gaussian", "seed": 0}, 300
+    dim, found = (
+        solved(engine, *case, change=lambda y: 0.7 * y, model="mnist-vae", gain=gain)
+        for gain in (None, "auto")
+    )
+    assert codes(dim) == ["does_not_fit"] and not codes(found)
+    assert found.summary.resolved.gain[0] == pytest.approx(0.7, rel=0.03)
+
+
+def test_a_blur_rounded_to_8_bits_needs_no_declared_noise_nor_its_last_row(engine, models):
+    bell = np.exp(-(np.subtract.outer(np.arange(28), np.arange(28)) ** 2) / 2 / 1.3**2)
+    matrix, truth = (
+        np.kron(bell, bell) / bell[14].sum() ** 2,
+        generated(models.load("mnist-dcgan"), 2, seed=4),
+    )
+
+    def quality(rows, noise_std):
+        sensing = {"kind": "matrix", "id": array_id(rows)}
+        fields = {"model": "mnist-vae", "noise_std": noise_std, "change": lambda y: np.round(255 * y) / 255}
+        result = solved(engine, truth, sensing, None, rows, **fields)
+        assert not codes(result)
+        return psnr(result.images, truth)
+
+    declared = quality(matrix, 12**-0.5 / 255)
+    assert declared > 30
+    assert min(quality(matrix, None), quality(matrix[:-1], None)) > declared - 1.5
+
+
+@pytest.mark.parametrize(
+    ("shape", "pixels"), [((3, 2, 50, 71), 900), ((1, 1, 9, 400), 1000), ((5, 1, 8, 8), 128)]
+)
+def test_tiles_cover_the_image_within_their_bound(shape, pixels):
+    def smooth(noisy, sigma):
+        return torch.nn.functional.avg_pool2d(noisy, 5, 1, 2) * sigma[:, None, None, None]
+
+    def bounded(noisy, sigma):
+        assert noisy[:, 0].numel() <= pixels
+        return smooth(noisy, sigma)
+
+    def once():
+        return (yield asked)
+
+    asked = Denoise(torch.randn(shape), torch.rand(shape[0]))
+    torch.testing.assert_close(run(in_pieces(once(), pixels, 2), bounded), smooth(*asked))
+
+
+def test_a_large_job_reports_progress_lets_others_by_and_can_be_cancelled(models):
+    engine = Engine(models, "cpu")
+
+    def submit(key, side, owner, effort):
+        y = np.random.RandomState(0).rand(side * side // 4)
+        fields = {"model": "natural", "shape": (1, side, side), "effort": effort}
+        engine.submit(
+            key, Request(measurements=y, sensing={"kind": "downsample", "factor": 2}, **fields), owner=owner
+        )
+
+    for index in range(3):
+        submit(f"large {index}", 128, "ann", "best")
+    while engine.busy and not any(each.fraction for each in engine.progress().values()):
+        engine.advance()
+    submit("small", 32, "bo", "fast")
+    while not (ended := engine.advance()):
+        pass
+    assert [outcome.key for outcome in ended] == ["small"] and ended[0].result is not None
+    assert 0 < max(each.fraction for each in engine.progress().values()) < 0.5
+    for index in range(3):
+        engine.cancel(f"large {index}")
+    assert not engine.busy and not run_all(engine)

@@ -1,0 +1,23 @@
+from collections import Counter
+
+import pytest
+
+from genrecon.engine.schedule import Claim, FairShare, choose
+
+
+def test_owners_get_equal_time_however_long_their_turns_and_whenever_they_came():
+    shares, spent, turns = FairShare(), Counter(), {"ann": 0.1, "bo": 0.01}
+    shares.keep(["ann"])
+    shares.charge("ann", 1000)
+    for _ in range(500):
+        shares.keep(turns)
+        owner = shares.next(turns)
+        shares.charge(owner, turns[owner])
+        spent[owner] += turns[owner]
+    assert spent["ann"] == pytest.approx(spent["bo"], abs=0.11)
+
+
+def test_a_crowd_fills_its_own_batch_and_little_of_anothers():
+    waiting = [*(Claim("ann", 4, 1, 1) for _ in range(36)), Claim("bo", 4, 1, 1)]
+    for owner, wanted in (("ann", {"ann": 16}), ("bo", {"bo": 1, "ann": 2})):
+        assert Counter(each.owner for each in choose(waiting, lambda each: each, 64, owner, 0)) == wanted
