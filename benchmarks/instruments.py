@@ -1,4 +1,4 @@
-"""Real instruments, from their files as they are and with default settings, beside the usual method for each."""
+"""Real instruments, from their files as they are and with default settings, beside the usual methods."""
 
 import argparse
 import time

@@ -16,7 +16,7 @@ from genrecon.inverse.basis import DenseBasis
 from genrecon.inverse.energy import Misfit
 from genrecon.priors.generator import differentiable
 from genrecon.samplers.catalogue import SAMPLERS
-from genrecon.samplers.core import each
+from genrecon.samplers.parts.core import tree_map
 from genrecon.schema.sampler import SPECS
 from tests.engine.test_batching import mixed_jobs
 from tests.parts import generated, psnr, request_for, run_all
@@ -63,14 +63,16 @@ def test_a_chunk_needs_nothing_from_the_host(models, name, monkeypatch):
     shapes = []
 
     def run(batch, mode, setup, running, noise, needed):
-        setup, running, noise = each(lambda tensor: tensor.to("meta"), (setup, running, noise[:, :2]))
+        setup, running, noise = tree_map(lambda tensor: tensor.to("meta"), (setup, running, noise[:, :2]))
         generator = differentiable(batch.prior.model.generator, "meta", torch.float16)
         energy = Misfit(generator, DenseBasis(torch.empty(8, 64, device="meta")), setup.data)
         features = batch.prior.features.to("meta")
         after, _ = chunk.advance(
             batch.sampler, energy, features, chunk.Mode(True, True), setup, running, noise
         )
-        shapes.extend(each(lambda tensor: (tensor.shape, tensor.dtype), rows) for rows in (running, after))
+        shapes.extend(
+            tree_map(lambda tensor: (tensor.shape, tensor.dtype), rows) for rows in (running, after)
+        )
         raise StopIteration
 
     monkeypatch.setattr(Batch, "_run", run)

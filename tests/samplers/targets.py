@@ -2,7 +2,7 @@
 
 import torch
 
-from genrecon.samplers.core import Point
+from genrecon.samplers.parts.core import Point
 
 # A test fails beyond this many standard errors; a negative control must be beyond twice as many.
 LIMIT = 4.0

@@ -6,8 +6,8 @@ from torch.utils._pytree import tree_leaves
 
 from genrecon.samplers.autograd import AutogradEnergy
 from genrecon.samplers.catalogue import SAMPLERS
-from genrecon.samplers.core import each
-from genrecon.samplers.plan import make_plan, schedule
+from genrecon.samplers.parts.core import tree_map
+from genrecon.samplers.parts.plan import make_plan, schedule
 from genrecon.samplers.recipe import CompleteRecipe
 from genrecon.samplers.run import sample
 from genrecon.schema.sampler import SPECS
@@ -33,7 +33,7 @@ def advance(sampler, energy, plan, state, first, noise):
 
 
 def joined(*trees):
-    return each(lambda *parts: torch.cat(parts), *trees)
+    return tree_map(lambda *parts: torch.cat(parts), *trees)
 
 
 @every
@@ -49,7 +49,7 @@ def test_a_chain_ignores_neighbours_at_other_steps_with_other_settings_or_nan(na
     alone = advance(sampler, energy, plan, state, zero, noise[:, :2])
     plans, states = joined(plan, other_plan, plan), joined(state, other, broken)
     together = advance(sampler, energy, plans, states, joined(zero, zero + 3, zero), noise)
-    torch.testing.assert_close(each(lambda part: part[:2], together), alone)
+    torch.testing.assert_close(tree_map(lambda part: part[:2], together), alone)
     torch.testing.assert_close(alone.point, energy(alone.point.position))
     assert not torch.equal(alone.point.position, state.point.position)
 
@@ -124,7 +124,7 @@ def test_the_mass_learns_the_targets_scales(name, steps):
     scales = torch.tensor([0.1, 1.0, 10.0]).double()
     energy = AutogradEnergy(lambda z: (z / scales).square().sum(1) / 2)
     run = sample(SAMPLERS[name](), energy, normal(8, 3), steps=steps, burn_in=steps - 1)
-    assert (run.state.mass.frame.scale / scales).log().abs().max() < 0.4
+    assert (run.state.mass.preconditioner.scale / scales).log().abs().max() < 0.4
 
 
 def test_the_driver_thins_from_the_last_state_and_repeats_by_seed():

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from genrecon.samplers.catalogue import SAMPLERS
-from genrecon.samplers.core import Point
 from genrecon.samplers.mala import Mala
-from genrecon.samplers.metric import Given
+from genrecon.samplers.parts.core import Point
+from genrecon.samplers.parts.metric import Given
 from genrecon.samplers.recipe import CompleteRecipe
 from genrecon.samplers.rmhmc import Rmhmc
 from genrecon.samplers.run import sample
@@ -32,8 +32,10 @@ def known_covariance(name, state):
     if name == "cs-sgld":
         return TARGET.langevin_covariance(state.step_size)
     if name in ("psgld", "quasi-newton"):
-        frame = state.rmsprop.frame if name == "psgld" else state.lbfgs
-        columns = [frame.push(frame.pull(unit.expand(CHAINS, 3))) for unit in torch.eye(3).double()]
+        preconditioner = state.rmsprop.preconditioner if name == "psgld" else state.lbfgs
+        columns = [
+            preconditioner.push(preconditioner.pull(unit.expand(CHAINS, 3))) for unit in torch.eye(3).double()
+        ]
         return TARGET.langevin_covariance(state.step_size, torch.stack(columns, 2))
     return TARGET.covariance
 

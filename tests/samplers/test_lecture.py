@@ -8,10 +8,10 @@ from scipy.linalg import solve_discrete_lyapunov
 
 from genrecon.samplers.autograd import AutogradEnergy
 from genrecon.samplers.catalogue import SAMPLERS
-from genrecon.samplers.core import Point
 from genrecon.samplers.cs_sgld import CsSgld
 from genrecon.samplers.gd import Gd
 from genrecon.samplers.hmc import Hmc
+from genrecon.samplers.parts.core import Point
 from genrecon.samplers.rmhmc import Rmhmc
 from genrecon.samplers.run import sample
 from tests.samplers.targets import LIMIT, gaussian_error, normal, standard_errors

@@ -10,8 +10,8 @@ from genrecon.samplers.adam import Adam
 from genrecon.samplers.autograd import AutogradEnergy
 from genrecon.samplers.cs_sgld import CsSgld
 from genrecon.samplers.mala import Mala
-from genrecon.samplers.metric import GaussNewton, Given, SoftAbs, inverse_root
-from genrecon.samplers.plan import make_plan, schedule
+from genrecon.samplers.parts.metric import GaussNewton, Given, SoftAbs, inverse_root
+from genrecon.samplers.parts.plan import make_plan, schedule
 from genrecon.samplers.quasi_newton import Lbfgs
 from genrecon.samplers.recipe import CompleteRecipe
 from genrecon.samplers.run import sample
@@ -144,17 +144,17 @@ def test_the_quasi_newton_frame_is_a_factor_of_the_bfgs_inverse(pairs):
     moves = normal(pairs, D, seed=7)
     changes = moves @ (root @ root.T + eye) + 0.1 * normal(pairs, D, seed=8)
     none = torch.zeros(D, 5, D).double()
-    frame = Lbfgs(none, none, none, none[:, :, 0], torch.ones(D, 1).double())
+    preconditioner = Lbfgs(none, none, none, none[:, :, 0], torch.ones(D, 1).double())
     for move, change in zip(moves, changes, strict=True):
-        frame = frame.remember(move.expand(D, D), change.expand(D, D))
+        preconditioner = preconditioner.remember(move.expand(D, D), change.expand(D, D))
 
-    inverse = frame.scale[0] ** 2 * eye
+    inverse = preconditioner.scale[0] ** 2 * eye
     for s, y in zip(moves[-5:], changes[-5:], strict=True):
         turn = eye - torch.outer(s, y) / (s @ y)
         inverse = turn @ inverse @ turn.T + torch.outer(s, s) / (s @ y)
-    factor = frame.pull(eye)
+    factor = preconditioner.pull(eye)
     torch.testing.assert_close(factor @ factor.T, inverse)
-    torch.testing.assert_close(frame.push(factor), inverse)
+    torch.testing.assert_close(preconditioner.push(factor), inverse)
 
 
 def field_of(kind, position):

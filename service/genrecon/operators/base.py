@@ -84,7 +84,7 @@ class Operator(ABC):
 
     @property
     def multiplexes(self) -> bool:
-        """Whether any feature of an image shows in many readings, so that a lone large one must be a fault."""
+        """Whether each feature of an image shows in many readings, so that a lone spike is a fault."""
         return False
 
     @property
@@ -156,7 +156,7 @@ class Operator(ABC):
         rows = [
             self.adjoint(1.0 * (some[:, None] == index)) for some in np.array_split(index, 1 + self.m // 256)
         ]
-        return self.scale * np.concatenate(rows)
+        return np.asarray(self.scale * np.concatenate(rows))
 
     def patterns(self) -> Array:
         """[reading, C, H, W]: the pictures to show, in order."""

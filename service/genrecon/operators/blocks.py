@@ -85,7 +85,8 @@ class Blocks(Operator):
         xp, ridge = array_namespace(residual), ridge[:, :, None, None, None]
         grid = xp.reshape(residual, (len(residual), *self.grid, -1))
         if not self.direct:
-            # A Aᵀ is taken as a diagonal plus the rank-one part of the patterns' means (Sherman and Morrison).
+            # A Aᵀ is taken as a diagonal plus the rank-one part of the patterns' means (Sherman and
+            # Morrison).
             means, norms = self._moments
             scaled, along = grid / (norms + ridge), means / (norms + ridge)
             share = xp.sum(scaled * means, axis=-1, keepdims=True) / (

@@ -94,7 +94,7 @@ def matrix_entries(request: "Request") -> int:
     whole = all(side & (side - 1) == 0 for side in shape[1:])
     if sensing.kind in ("mask", "downsample") or (sensing.kind == "hadamard" and whole):
         return 0
-    return m * math.prod(shape)
+    return int(m * math.prod(shape))
 
 
 def check(request: "Request", manifest: "Manifest", limits: Limits) -> None:

@@ -1,7 +1,7 @@
 """The body of POST /reconstruct."""
 
 import secrets
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, cast
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -87,7 +87,7 @@ class Recipe(Contract):
         settings = EFFORTS.get((kind.model_fields["name"].default, self.effort), {})
         if kind is not type(sampler) or not settings.keys() <= given.keys():
             try:
-                sampler = validated(kind, settings | given)
+                sampler = cast(AnySampler, validated(kind, settings | given))
             except InputError as error:
                 raise InputError(f"sampler.{error}") from None
         return self.model_copy(

@@ -75,27 +75,27 @@ class SamplerSpec(Contract):
         self.model_fields_set.add("name")
 
     @property
-    def warm_up(self) -> int:
+    def burn_in_steps(self) -> int:
         """`burn_in`, or its default."""
         return self.steps * 3 // 5 if self.burn_in is None else self.burn_in
 
     @property
-    def stride(self) -> int:
+    def thin_steps(self) -> int:
         """`thin`, or its default."""
-        return self.thin or -(-(self.steps - self.warm_up) // DEFAULT_DRAWS)
+        return self.thin or -(-(self.steps - self.burn_in_steps) // DEFAULT_DRAWS)
 
     @property
     def draws(self) -> int:
         """How many states each chain keeps."""
-        return -(-(self.steps - self.warm_up) // self.stride)
+        return -(-(self.steps - self.burn_in_steps) // self.thin_steps)
 
     @property
     def annealing(self) -> Anneal:
         """`anneal`, or its default, with its length filled in."""
         anneal = self.anneal or Anneal(schedule="geometric" if self.beta is None else "constant")
-        if self.warm_up == 0 and anneal.steps is None:
+        if self.burn_in_steps == 0 and anneal.steps is None:
             anneal = anneal.model_copy(update={"schedule": "constant"})
-        return anneal.model_copy(update={"steps": anneal.steps or max(1, self.warm_up * 2 // 3)})
+        return anneal.model_copy(update={"steps": anneal.steps or max(1, self.burn_in_steps * 2 // 3)})
 
     def cost(self, latent: int) -> float:
         """The price of one step of one chain, in gradients of the generator."""
@@ -128,7 +128,7 @@ class OptimiserSpec(StochasticGradientSpec):
     """Seeks the most probable latent. The chains are restarts, and the best one's last state is returned."""
 
     @property
-    def warm_up(self) -> int:
+    def burn_in_steps(self) -> int:
         return self.steps - 1 if self.burn_in is None else self.burn_in
 
 

@@ -1,1 +1,1 @@
-"""Whether a result can be trusted: the chains' health, the fit to y, and the conventions that y was taken with."""
+"""Whether a result can be trusted: the chains' health, the fit to y, and the declared conventions."""

@@ -42,5 +42,5 @@ def _darker_than_black(pooled: Pooled, refined: Refined, model_error: Tensor, sh
 
 
 def never_negative(images: Array, pixel_range: PixelRange) -> Array:
-    """[images], bool: the range is centred on zero, but the flat images on [-1, 1] use only its upper half."""
+    """[images], bool: the range is centred on zero, but the images use only its upper half."""
     return np.asarray((pixel_range.centre == 0) & (np.quantile(images, 0.005, axis=1) > -SLACK))

@@ -69,8 +69,8 @@ def reading_checks(request: Recipe, unused: Array, flat_top: Array, gain_is_know
     yield (
         "gain_not_identified",
         [request.gain == "auto" and not gain_is_known] * len(unused),
-        "the data cannot tell the gain from the scene's brightness, so the picture is right only up to scale. "
-        "Its brightest part was made white.",
+        "the data cannot tell the gain from the scene's brightness, so the picture is right only up to "
+        "scale. Its brightest part was made white.",
     )
 
 

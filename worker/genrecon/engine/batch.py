@@ -15,8 +15,8 @@ from genrecon.engine.waves import Sampling, Wave
 from genrecon.inverse.basis import Grouped, Segments
 from genrecon.inverse.energy import Data, Misfit
 from genrecon.samplers.catalogue import SAMPLERS
-from genrecon.samplers.core import Sampler, T, each
-from genrecon.samplers.plan import schedule
+from genrecon.samplers.parts.core import Sampler, T, tree_map
+from genrecon.samplers.parts.plan import schedule
 
 Rows = tuple[Setup, Running]
 
@@ -55,7 +55,7 @@ class Batch:
         left = {wave: wave.sampling.spec.steps - wave.step for wave in waves}
         mode = Mode(
             minibatch=any(minibatch(wave) < wave.sampling.observed.operator.basis.rank for wave in waves),
-            record=any(wave.step + self.length > wave.sampling.spec.warm_up for wave in waves),
+            record=any(wave.step + self.length > wave.sampling.spec.burn_in_steps for wave in waves),
         )
         running, trace = self._run(mode, setup, running, noise, min(self.length, max(left.values())))
         self._rows = setup, running
@@ -142,8 +142,8 @@ def _segments(waves: Iterable[Wave]) -> Segments:
 
 
 def _taken(rows: Rows, index: slice | Tensor) -> Rows:
-    return each(lambda tensor: tensor[index], rows)
+    return tree_map(lambda tensor: tensor[index], rows)
 
 
 def _joined(pieces: Sequence[T]) -> T:
-    return each(lambda *tensors: torch.cat(tensors), *pieces)
+    return tree_map(lambda *tensors: torch.cat(tensors), *pieces)

@@ -7,8 +7,8 @@ from genrecon.engine.chunk import Setup
 from genrecon.engine.waves import Wave
 from genrecon.inverse import starts
 from genrecon.inverse.energy import Data, Misfit
-from genrecon.samplers import curvature
-from genrecon.samplers.plan import make_plan
+from genrecon.samplers.parts import curvature
+from genrecon.samplers.parts.plan import make_plan
 from genrecon.schema.sampler import StochasticGradientSpec
 
 
@@ -32,7 +32,7 @@ def begin(wave: Wave) -> tuple[Setup, Tensor]:
     )
     plan = make_plan(
         position,
-        burn_in=spec.warm_up,
+        burn_in=spec.burn_in_steps,
         beta=spec.beta or 1.0,
         schedule=anneal.schedule,
         anneal_start=anneal.start,
@@ -45,7 +45,7 @@ def begin(wave: Wave) -> tuple[Setup, Tensor]:
         decay_steps=decay_steps,
         options=spec.options(),
     )
-    counts = position.new_tensor([spec.steps, spec.stride, data.target.shape[1], minibatch(wave)])
+    counts = position.new_tensor([spec.steps, spec.thin_steps, data.target.shape[1], minibatch(wave)])
     return Setup(plan, data, *counts[:, None, None].expand(-1, wave.rows, 1)), position
 
 

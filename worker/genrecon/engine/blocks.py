@@ -25,7 +25,7 @@ def for_each_block(request: Request, block: Shape) -> Request:
 
 
 def joined(chains: Chains, pictures: Pictures, shape: Shape, block: Shape) -> tuple[Chains, Pictures]:
-    """A whole image's chain is its blocks' chains side by side: their latents in a row, and their losses summed."""
+    """A whole image's chain has its blocks' latents in a row, and the sum of their losses."""
     _, down, across = block_grid(shape, block)
 
     def by_image(array: Array) -> Array:

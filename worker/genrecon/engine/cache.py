@@ -18,7 +18,10 @@ V = TypeVar("V", bound=Sized)
 
 
 class Cache(Generic[V]):
-    """Safe to use from several threads. The newest entry stays even if it is over the bound, unless `strict`."""
+    """Safe to use from several threads.
+
+    The newest entry stays even if it is over the bound, unless `strict`.
+    """
 
     def __init__(self, limit: int, strict: bool = False) -> None:
         self._limit, self._strict = limit, strict

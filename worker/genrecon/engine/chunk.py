@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from genrecon.inverse.energy import Data, Misfit
-from genrecon.samplers.core import Sampler
-from genrecon.samplers.plan import Plan, schedule
+from genrecon.samplers.parts.core import Sampler
+from genrecon.samplers.parts.plan import Plan, schedule
 
 
 class Setup(NamedTuple):
@@ -16,7 +16,7 @@ class Setup(NamedTuple):
     plan: Plan
     data: Data
     steps: Tensor
-    stride: Tensor
+    thin: Tensor
     rank: Tensor
     minibatch: Tensor
 
@@ -61,7 +61,7 @@ def advance(
             point, left = state.point, setup.steps - 1 - controls.step
             image, loss = point.extra
             sampling = ~controls.tuning & (left >= 0)
-            kept = torch.where(sampling & (left % setup.stride == 0), image, 0)
+            kept = torch.where(sampling & (left % setup.thin == 0), image, 0)
             accepted, total, squares = (
                 accepted + (moved & sampling),
                 total + kept,

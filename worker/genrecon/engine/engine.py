@@ -1,4 +1,4 @@
-"""Moves jobs from request to result a short turn at a time, and shares the device fairly between their owners."""
+"""Moves jobs from request to result a short turn at a time, and shares the device between owners."""
 
 import logging
 import math

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from genrecon.engine.chunk import Running, Setup
 from genrecon.engine.device import is_out_of_memory, require_alive
 from genrecon.inverse.basis import DenseBasis, Projection, Segments
-from genrecon.samplers.core import each
+from genrecon.samplers.parts.core import tree_map
 
 Steps = Callable[[Projection, Setup, Running, Tensor], tuple[Running, Tensor]]
 # Given a function of no arguments, returns one that repeats its device work and returns the same tensors.
@@ -107,7 +107,7 @@ class Graphs:
 
             tree = (grouped_matmul.make_table(segments, reduced), *inputs)
             if key not in self._graphs:
-                static: Any = each(lambda tensor: tensor.new_zeros(rung(rows), *tensor.shape[1:]), tree)
+                static: Any = tree_map(lambda tensor: tensor.new_zeros(rung(rows), *tensor.shape[1:]), tree)
                 _fill(tree_leaves(static), tree_leaves(tree))
                 projection = grouped_matmul.Tabled(static[0], segments[0][0].pixels, width, reduced)
                 grouped_matmul.check(projection, segments)
@@ -125,7 +125,7 @@ class Graphs:
             self._graphs.popitem(last=False)
         graph = self._graphs[key]
         _fill(graph.inputs, tree_leaves(tree))
-        return each(lambda tensor: tensor[:rows].clone(), graph.replay())
+        return tree_map(lambda tensor: tensor[:rows].clone(), graph.replay())
 
     def _proven(self, function: Callable[[], Any], inputs: list[Tensor], rows: int) -> Graph:
         """A graph whose replay has given the same as the plain function."""

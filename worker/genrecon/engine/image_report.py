@@ -85,7 +85,8 @@ def image_report(
     if request.pixel_range is not None:
         images, mean, draws = (each.clip(*request.pixel_range) for each in (images, mean, draws))
     if start is not None and start.summary.resolved.refinement[0] == "residual":
-        # Draws this short miss a thumbnail's coarse uncertainty, and the residual step misses what ADMM gains.
+        # Draws this short miss a thumbnail's coarse uncertainty, and the residual step misses what ADMM
+        # gains.
         std = np.sqrt(std) * np.sqrt(start.std.reshape(std.shape))
     errors = np.square(std, dtype=np.float64).mean(1).tolist()
     known = request.noise_std is not None

@@ -1,4 +1,4 @@
-"""A job inside the engine: a generator that runs from request to result, and asks the engine for what is shared."""
+"""A job inside the engine: a generator from request to result, which asks for what is shared."""
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field

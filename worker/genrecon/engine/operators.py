@@ -1,4 +1,7 @@
-"""Operators made ready on the device, and cached. Jobs with equal operators get one object, and share reads."""
+"""Operators made ready on the device, and cached.
+
+Jobs with equal operators get one object, and share reads.
+"""
 
 import math
 from collections.abc import Callable, Hashable

@@ -1,4 +1,7 @@
-"""The stages of one job. Under a generator: latent chains, then refinement. With a denoiser alone: `imaging`."""
+"""The stages of one job.
+
+Under a generator: latent chains, then refinement. With a denoiser alone: `imaging`.
+"""
 
 import math
 from dataclasses import replace

@@ -88,7 +88,7 @@ def pool_chains(part: Part, optimiser: bool) -> tuple[Chains, Pooled]:
         mean=mean,
         spread=spread,
     )
-    acceptance = accepted / (spec.steps - spec.warm_up)
+    acceptance = accepted / (spec.steps - spec.burn_in_steps)
     return Chains(status, latents, losses, features, acceptance, step_size, decoded.cpu().numpy()), pooled
 
 

@@ -16,7 +16,7 @@ def in_pieces(steps: Steps[T], pixels: int, margin: int) -> Steps[T]:
     try:
         while True:
             asked = steps.send(answer)
-            answer = (yield) if asked is None else (yield from _denoised(asked, pixels, margin))
+            answer = (yield None) if asked is None else (yield from _denoised(asked, pixels, margin))
     except StopIteration as end:
         result: T = end.value
         return result

@@ -95,6 +95,6 @@ class Wave:
     def kept(self, length: int) -> range:
         """Which of its next `length` states are draws."""
         spec = self.sampling.spec
-        first = max(spec.warm_up - self.step, 0)
-        first += (spec.steps - 1 - self.step - first) % spec.stride
-        return range(first, min(length, spec.steps - self.step), spec.stride)
+        first = max(spec.burn_in_steps - self.step, 0)
+        first += (spec.steps - 1 - self.step - first) % spec.thin_steps
+        return range(first, min(length, spec.steps - self.step), spec.thin_steps)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from genrecon.inverse.basis import Projection, widen
 from genrecon.priors.generator import Generator
-from genrecon.samplers.core import Point
+from genrecon.samplers.parts.core import Point
 
 
 class Data(NamedTuple):

@@ -1,7 +1,7 @@
 """The marginal likelihood of the measurements under a Gaussian fit to a generator's images.
 
-It is known before any chain runs. It gives an undeclared noise level, and says whether the operator explains y
-better than chance does.
+It is known before any chain runs. It gives an undeclared noise level, and says whether the operator
+explains y better than chance does.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,8 @@ from genrecon.inverse.prior import Prior
 
 # The factors by which an image's variance may differ from the model's.
 FAINTEST, STRONGEST = 0.1, 4.0
-# The log likelihood by which noise must beat its absence before it is believed, and before it counts as known.
+# The log likelihood by which noise must beat its absence before it is believed, and before it counts as
+# known.
 BELIEVED, DECISIVE = 4.0, 30.0
 
 

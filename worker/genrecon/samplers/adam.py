@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.samplers.core import (
+from genrecon.samplers.parts.core import (
     Controls,
     Energy,
     Point,

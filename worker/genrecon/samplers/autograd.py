@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from genrecon.samplers.core import Point
+from genrecon.samplers.parts.core import Point
 
 
 class AutogradEnergy:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from genrecon.samplers.adam import Adam
-from genrecon.samplers.core import Sampler
 from genrecon.samplers.cs_sgld import CsSgld
 from genrecon.samplers.gd import Gd
 from genrecon.samplers.hmc import Hmc
 from genrecon.samplers.mala import Mala
+from genrecon.samplers.parts.core import Sampler
 from genrecon.samplers.psgld import Psgld
 from genrecon.samplers.quasi_newton import QuasiNewton
 from genrecon.samplers.rmhmc import Rmhmc

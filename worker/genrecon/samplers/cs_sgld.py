@@ -15,8 +15,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.samplers import curvature
-from genrecon.samplers.core import Controls, Energy, Point, Sampler, given_or, norm, potential_grad, select
+from genrecon.samplers.parts import curvature
+from genrecon.samplers.parts.core import (
+    Controls,
+    Energy,
+    Point,
+    Sampler,
+    given_or,
+    norm,
+    potential_grad,
+    select,
+)
 
 # A tuned step is the inverse of the curvature, which brings it to the edge of stability, where progress is
 # quickest. It freezes at this share of the inverse of the highest curvature in the last quarter of tuning.

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.samplers import curvature
-from genrecon.samplers.core import (
+from genrecon.samplers.parts import curvature
+from genrecon.samplers.parts.core import (
     Controls,
     Energy,
     Point,

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from genrecon.samplers import curvature
-from genrecon.samplers.core import Controls, Energy, Point, Sampler, dot
-from genrecon.samplers.dynamics import drift, jittered, kick
-from genrecon.samplers.metropolis import Mass, Tuner, accept
+from genrecon.samplers.parts import curvature
+from genrecon.samplers.parts.core import Controls, Energy, Point, Sampler, dot
+from genrecon.samplers.parts.dynamics import drift, jittered, kick
+from genrecon.samplers.parts.metropolis import Mass, Tuner, accept
 
 TARGET = 0.7
 
@@ -39,13 +39,17 @@ class Hmc(Sampler[State]):
         return State(point, tuner.step_size(controls), tuner, Mass.start(point, controls))
 
     def step(self, energy: Energy, state: State, controls: Controls, noise: Tensor) -> tuple[State, Tensor]:
-        step_size, frame, drawn = state.tuner.step_size(controls), state.mass.frame, noise[:, 2:]
+        step_size, preconditioner, drawn = (
+            state.tuner.step_size(controls),
+            state.mass.preconditioner,
+            noise[:, 2:],
+        )
         time = jittered(step_size, controls, noise[:, 1:2])
         point = state.point
-        momentum = drawn + kick(frame, point, time / 2, controls)
+        momentum = drawn + kick(preconditioner, point, time / 2, controls)
         for left in reversed(range(self.leapfrog_steps)):
-            point = energy(point.position + frame.push(drift(momentum, time, controls)))
-            momentum = momentum + kick(frame, point, time if left else time / 2, controls)
+            point = energy(point.position + preconditioner.push(drift(momentum, time, controls)))
+            momentum = momentum + kick(preconditioner, point, time if left else time / 2, controls)
 
         verdict = accept(
             state.point, point, dot(drawn - momentum, drawn + momentum) / 2, controls, noise[:, :1]

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.samplers import curvature
-from genrecon.samplers.core import Controls, Energy, Point, Sampler, dot, norm, potential_grad
-from genrecon.samplers.metropolis import Tuner, accept
+from genrecon.samplers.parts import curvature
+from genrecon.samplers.parts.core import Controls, Energy, Point, Sampler, dot, norm, potential_grad
+from genrecon.samplers.parts.metropolis import Tuner, accept
 
 # Optimal in many dimensions (Roberts and Rosenthal, 1998).
 TARGET = 0.574

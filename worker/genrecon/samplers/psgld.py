@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from genrecon.samplers import frame, langevin
-from genrecon.samplers.core import Controls, Energy, Point, Sampler
+from genrecon.samplers.parts import langevin, preconditioning
+from genrecon.samplers.parts.core import Controls, Energy, Point, Sampler
 
 SAFETY = 0.75
 
@@ -20,22 +20,31 @@ class State(NamedTuple):
     point: Point
     step_size: Tensor
     curvature: Tensor
-    rmsprop: frame.RmsProp
+    rmsprop: preconditioning.RmsProp
 
 
 class Psgld(Sampler[State]):
     options = ("smoothing", "damping")
 
     def init(self, energy: Energy, point: Point, controls: Controls, noise: Tensor) -> State:
-        found = frame.probe(frame.Unit(), energy, point, controls, noise)
+        found = preconditioning.probe(preconditioning.Unit(), energy, point, controls, noise)
         return State(
-            point, langevin.step_size(found, SAFETY, controls), found, frame.RmsProp.start(point, controls)
+            point,
+            langevin.step_size(found, SAFETY, controls),
+            found,
+            preconditioning.RmsProp.start(point, controls),
         )
 
     def step(self, energy: Energy, state: State, controls: Controls, noise: Tensor) -> tuple[State, Tensor]:
         rmsprop = state.rmsprop.update(state.point, controls)
         step_size = langevin.step_size(state.curvature, SAFETY, controls)
         point, found, moved = langevin.step(
-            rmsprop.frame, energy, state.point, step_size * controls.decay, state.curvature, controls, noise
+            rmsprop.preconditioner,
+            energy,
+            state.point,
+            step_size * controls.decay,
+            state.curvature,
+            controls,
+            noise,
         )
         return State(point, step_size, found, rmsprop), moved

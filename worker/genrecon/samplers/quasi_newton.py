@@ -13,8 +13,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.samplers import frame, langevin
-from genrecon.samplers.core import (
+from genrecon.samplers.parts import langevin, preconditioning
+from genrecon.samplers.parts.core import (
     Controls,
     Energy,
     Point,
@@ -33,7 +33,10 @@ LEAST_COSINE = 0.2
 
 
 class Lbfgs(NamedTuple):
-    """The frame B, [chain, d, d + memory]. The oldest pair comes first, and unused pairs are zero."""
+    """The preconditioner B, [chain, d, d + memory].
+
+    The oldest pair comes first, and unused pairs are zero.
+    """
 
     moves: Tensor  # S, [chain, memory, d]
     changes: Tensor  # Y
@@ -44,16 +47,16 @@ class Lbfgs(NamedTuple):
     def push(self, move: Tensor) -> Tensor:
         dimension = self.moves.shape[2]
         plain = self.scale * move[:, :dimension]
-        weights = self.roots * move[:, dimension:] - frame.Dense(self.changes).push(plain)
-        return plain + frame.Dense(self.solved).pull(weights)
+        weights = self.roots * move[:, dimension:] - preconditioning.Dense(self.changes).push(plain)
+        return plain + preconditioning.Dense(self.solved).pull(weights)
 
     def pull(self, grad: Tensor) -> Tensor:
-        weights = frame.Dense(self.solved).push(grad)
-        plain = grad - frame.Dense(self.changes).pull(weights)
+        weights = preconditioning.Dense(self.solved).push(grad)
+        plain = grad - preconditioning.Dense(self.changes).pull(weights)
         return torch.cat([self.scale * plain, self.roots * weights], dim=1)
 
     def remember(self, move: Tensor, change: Tensor) -> "Lbfgs":
-        """The frame with this pair in place of the oldest."""
+        """The preconditioner with this pair in place of the oldest."""
         length = norm(move)
         moves = torch.cat([self.moves[:, 1:], (move / length)[:, None]], dim=1)
         changes = torch.cat([self.changes[:, 1:], (change / length)[:, None]], dim=1)
@@ -84,10 +87,10 @@ class QuasiNewton(Sampler[State]):
 
     def init(self, energy: Energy, point: Point, controls: Controls, noise: Tensor) -> State:
         chains, dimension = point.position.shape
-        plain = frame.probe(frame.Unit(), energy, point, controls, noise[:, :dimension])
+        plain = preconditioning.probe(preconditioning.Unit(), energy, point, controls, noise[:, :dimension])
         none = noise.new_zeros(chains, self.memory, dimension)
-        lbfgs = Lbfgs(none, none, none, none[:, :, 0], frame.stiffness(plain, controls).rsqrt())
-        found = frame.probe(lbfgs, energy, point, controls, noise)
+        lbfgs = Lbfgs(none, none, none, none[:, :, 0], preconditioning.stiffness(plain, controls).rsqrt())
+        found = preconditioning.probe(lbfgs, energy, point, controls, noise)
         return State(point, self._step_size(point, found, controls), found, lbfgs)
 
     def step(self, energy: Energy, state: State, controls: Controls, noise: Tensor) -> tuple[State, Tensor]:
@@ -99,11 +102,12 @@ class QuasiNewton(Sampler[State]):
         move = point.position - old.position
         change = potential_grad(point, controls) - potential_grad(old, controls)
         convex = dot(move, change) > LEAST_COSINE * norm(move) * norm(change)
-        learning = convex & (progress(controls) < frame.FROZEN_AT)
+        learning = convex & (progress(controls) < preconditioning.FROZEN_AT)
         lbfgs = select(learning, state.lbfgs.remember(move, change), state.lbfgs)
         return State(point, step_size, found, lbfgs), moved
 
     def _step_size(self, point: Point, found: Tensor, controls: Controls) -> Tensor:
-        # Only d of the frame's d + memory directions move the chain, which dilutes the curvature seen in it.
+        # Only d of the preconditioner's d + memory directions move the chain, which dilutes the curvature
+        # seen in it.
         dimension = point.position.shape[1]
         return langevin.step_size(found, SAFETY * (dimension / self.normals(dimension)) ** 0.5, controls)

@@ -15,8 +15,8 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor
 
-from genrecon.samplers.core import Controls, Energy, Point, Sampler, outside, potential_grad, select
-from genrecon.samplers.frame import Dense
+from genrecon.samplers.parts.core import Controls, Energy, Point, Sampler, outside, potential_grad, select
+from genrecon.samplers.parts.preconditioning import Dense
 
 MatrixField = Callable[[Tensor], Tensor]
 

@@ -14,11 +14,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.samplers.core import Controls, Energy, Point, Sampler, dot, norm, potential_grad, select
-from genrecon.samplers.dynamics import jittered
-from genrecon.samplers.frame import Dense
-from genrecon.samplers.metric import Automatic, Field, Local, Memory, Metric, inverse_root
-from genrecon.samplers.metropolis import Tuner, accept
+from genrecon.samplers.parts.core import Controls, Energy, Point, Sampler, dot, norm, potential_grad, select
+from genrecon.samplers.parts.dynamics import jittered
+from genrecon.samplers.parts.metric import Automatic, Field, Local, Memory, Metric, inverse_root
+from genrecon.samplers.parts.metropolis import Tuner, accept
+from genrecon.samplers.parts.preconditioning import Dense
 
 TARGET = 0.7
 # The metric has whitened the target, so the first guess needs no probe.

@@ -6,8 +6,8 @@ from typing import Any, Generic, NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.samplers.core import Energy, S, Sampler, outside
-from genrecon.samplers.plan import make_plan, schedule
+from genrecon.samplers.parts.core import Energy, S, Sampler, outside
+from genrecon.samplers.parts.plan import make_plan, schedule
 
 # How many steps' controls are computed at once.
 CHUNK = 100

@@ -2,16 +2,16 @@
 
     w = z + σ B ξ, accepted with probability min(1, π(w)/π(z))
 
-σ is the step size and B the diagonal frame of the mass. Only the tuning looks at gradients.
+σ is the step size and B the diagonal preconditioner of the mass. Only the tuning looks at gradients.
 """
 
 from typing import NamedTuple
 
 from torch import Tensor
 
-from genrecon.samplers import curvature
-from genrecon.samplers.core import Controls, Energy, Point, Sampler
-from genrecon.samplers.metropolis import Mass, Tuner, accept
+from genrecon.samplers.parts import curvature
+from genrecon.samplers.parts.core import Controls, Energy, Point, Sampler
+from genrecon.samplers.parts.metropolis import Mass, Tuner, accept
 
 # Optimal in many dimensions, as is the first guess (Roberts, Gelman and Gilks, 1997).
 TARGET = 0.234
@@ -41,7 +41,7 @@ class Rwmh(Sampler[State]):
 
     def step(self, energy: Energy, state: State, controls: Controls, noise: Tensor) -> tuple[State, Tensor]:
         sigma = state.tuner.step_size(controls, controls.beta.rsqrt())
-        new = energy(state.point.position + sigma * state.mass.frame.push(noise[:, 1:]))
+        new = energy(state.point.position + sigma * state.mass.preconditioner.push(noise[:, 1:]))
         verdict = accept(state.point, new, 0.0, controls, noise[:, :1])
         tuner = state.tuner.update(verdict.probability, TARGET, controls)
         return State(verdict.point, sigma, tuner, state.mass.update(verdict, controls)), verdict.accepted

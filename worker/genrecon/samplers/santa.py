@@ -1,7 +1,7 @@
 """Santa (Chen, Carlson, Gan, Li and Carin, 2016): from sampling to optimisation. An optimiser.
 
 Exploration is the thermostat's symmetric splitting, with one thermostat for each coordinate, in RMSprop's
-frame, while the annealing schedule cools the target. Refinement stops the noise and freezes the
+preconditioner, while the annealing schedule cools the target. Refinement stops the noise and freezes the
 thermostats, which leaves descent with a learned momentum and a learned step for each coordinate.
 """
 
@@ -10,9 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.samplers import frame
-from genrecon.samplers.core import Controls, Energy, Point, Sampler, option, outside, project
-from genrecon.samplers.dynamics import damping, drift, kick, rub, thermostat, tuned_step
+from genrecon.samplers.parts import preconditioning
+from genrecon.samplers.parts.core import Controls, Energy, Point, Sampler, option, outside, project
+from genrecon.samplers.parts.dynamics import damping, drift, kick, rub, thermostat, tuned_step
 
 SAFETY = 0.5
 # Left out, μ h² is this. A single coordinate's p² is noisy, so it is below that of `sgnht`.
@@ -25,7 +25,7 @@ class State(NamedTuple):
     curvature: Tensor
     momentum: Tensor
     friction: Tensor  # [chain, d]: the thermostats, times the step size
-    rmsprop: frame.RmsProp
+    rmsprop: preconditioning.RmsProp
 
 
 class Santa(Sampler[State]):
@@ -35,20 +35,20 @@ class Santa(Sampler[State]):
     options = ("exploration", "friction", "thermostat", "smoothing", "damping")
 
     def init(self, energy: Energy, point: Point, controls: Controls, noise: Tensor) -> State:
-        found = frame.probe(frame.Unit(), energy, point, controls, noise)
-        step_size = tuned_step(frame.stiffness(found, controls), SAFETY, controls)
+        found = preconditioning.probe(preconditioning.Unit(), energy, point, controls, noise)
+        step_size = tuned_step(preconditioning.stiffness(found, controls), SAFETY, controls)
         friction = damping(step_size, controls).expand_as(noise)
-        return State(point, step_size, found, noise, friction, frame.RmsProp.start(point, controls))
+        return State(point, step_size, found, noise, friction, preconditioning.RmsProp.start(point, controls))
 
     def step(self, energy: Energy, state: State, controls: Controls, noise: Tensor) -> tuple[State, Tensor]:
         old = state.point
         exploring = controls.step < option(controls, "exploration", 0.7 * controls.burn_in)
         rmsprop = state.rmsprop.update(old, controls)
-        step_size = tuned_step(frame.stiffness(state.curvature, controls), SAFETY, controls)
+        step_size = tuned_step(preconditioning.stiffness(state.curvature, controls), SAFETY, controls)
         time, heating = step_size * controls.decay, damping(step_size, controls)
         rate = option(controls, "thermostat", RATE / step_size.square()) * step_size * time / 2 * exploring
 
-        before = state.momentum + kick(rmsprop.frame, old, time / 2, controls)
+        before = state.momentum + kick(rmsprop.preconditioner, old, time / 2, controls)
         friction = thermostat(state.friction, before.square(), rate, controls)
         # A thermostat that froze near or below zero would never let its coordinate come to rest.
         friction = torch.where(exploring, friction, friction.maximum(heating))
@@ -56,10 +56,10 @@ class Santa(Sampler[State]):
         friction = thermostat(friction, after.square(), rate, controls)
 
         move = drift(before + after, time / 2, controls)
-        target = old.position + rmsprop.frame.push(move)
+        target = old.position + rmsprop.preconditioner.push(move)
         new = energy(project(target, controls))
         # The wall of the ball takes the momentum; turning round would keep the chain from sliding along it.
-        momentum = after * ~outside(target, controls) + kick(rmsprop.frame, new, time / 2, controls)
-        move = (new.position - old.position) / rmsprop.frame.scale
-        found = frame.track(rmsprop.frame, state.curvature, old, move, new, controls)
+        momentum = after * ~outside(target, controls) + kick(rmsprop.preconditioner, new, time / 2, controls)
+        move = (new.position - old.position) / rmsprop.preconditioner.scale
+        found = preconditioning.track(rmsprop.preconditioner, state.curvature, old, move, new, controls)
         return State(new, step_size, found, momentum, friction, rmsprop), torch.ones_like(exploring)

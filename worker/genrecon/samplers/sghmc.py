@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from genrecon.samplers import curvature
-from genrecon.samplers.core import Controls, Energy, Point, Sampler
-from genrecon.samplers.dynamics import damping, glide, kick, rub, tuned_step
-from genrecon.samplers.frame import Unit
+from genrecon.samplers.parts import curvature
+from genrecon.samplers.parts.core import Controls, Energy, Point, Sampler
+from genrecon.samplers.parts.dynamics import damping, glide, kick, rub, tuned_step
+from genrecon.samplers.parts.preconditioning import Unit
 
 SAFETY = 0.5
 

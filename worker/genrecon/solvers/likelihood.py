@@ -68,7 +68,10 @@ def offset(
 
 
 def photon_shape(predicted: Tensor) -> Tensor:
-    """Poisson variances with a mean near 1. They follow a smooth prediction, since the readings would bias them."""
+    """Poisson variances with a mean near 1.
+
+    They follow a smooth prediction, since the readings would bias them.
+    """
     return (predicted / predicted.abs().mean(1, keepdim=True).clamp(min=1e-30)).clamp(min=0) + DARK
 
 
@@ -109,7 +112,8 @@ def fit_noise(
 ) -> Steps[tuple[Variance, Split]]:
     """Maximum marginal likelihood of `variance.scale` under the denoiser's prior, by Fisher scoring.
 
-    ADMM's multipliers are sigma² K⁻¹ y, where K is the covariance of y under the linearised denoiser. A twin of
+    ADMM's multipliers are sigma² K⁻¹ y, where K is the covariance of y under the linearised denoiser. A
+    twin of
     each image, whose readings differ by a random probe, gives the traces of K⁻¹ and K⁻² that the score needs.
     `state` is the Wiener estimate, and `gain` what that was made with.
     """
@@ -169,7 +173,8 @@ def _from_surplus(
 ) -> Steps[Tensor]:
     """The noise from the readings that no image can explain, if there are many, and else `scale`.
 
-    An iterative solve leaves the multipliers of those readings unfinished, but their residual is the noise itself.
+    An iterative solve leaves the multipliers of those readings unfinished, but their residual is the noise
+    itself.
     """
     operator = both.operator
     residual = (both.target - operator.forward(twins.image)).chunk(2)[0]

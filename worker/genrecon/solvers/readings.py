@@ -43,7 +43,8 @@ def interpret(
     unit, plain = gain * operator.scale, folded.shape == y.shape
     target = torch.tensor(folded, dtype=torch.float64, device=device) / unit
     constant = spectrum.flat_fit(operator, torch.ones(1, operator.m, device=device))[1]
-    # Under a mask or a blur, a constant y is a uniform image: an offset is brightness, and a ceiling is white.
+    # Under a mask or a blur, a constant y is a uniform image: an offset is brightness, and a ceiling is
+    # white.
     averaging = bool(constant.square().mean() < 1e-6)
 
     unused, flat_top = None, np.zeros(len(y))

@@ -32,7 +32,8 @@ EFFORTS = {
 }
 # An unknown noise starts no lower than this times the prior's amplitude, so that nothing is over-amplified.
 FIRST_NOISE = 1e-3
-# From a generator's estimate, ADMM's level is at most this many times its error, and that of the draws just that.
+# From a generator's estimate, ADMM's level is at most this many times its error, and that of the draws just
+# that.
 WARM_LEVEL = 3.0
 # Noise with more than this share of the readings' variance cannot be told from a wrong operator.
 STRONG_NOISE = 0.25
@@ -50,7 +51,7 @@ class Settings:
     rows: int = 1  # how many images' chains may run at once
 
     def noise_updates(self, known: bool, warm: bool) -> int:
-        """A known noise is estimated only as a check, unless time is short or a generator has made its own."""
+        """A known noise is estimated only as a check, unless time is short or a generator made one."""
         if known:
             return 0 if warm else min(1, self.effort.noise_updates - 1)
         return self.effort.noise_updates
@@ -281,7 +282,10 @@ def _draws(
 
 
 def _spread(operator: Operator, image: Tensor, draws: Tensor, centre: Tensor) -> Tensor:
-    """The draws' deviation from the image. A few draws sample it thinly, so it is averaged over neighbours."""
+    """The draws' deviation from the image.
+
+    A few draws sample it thinly, so it is averaged over neighbours.
+    """
     if operator.is_complex:
         image, draws = (torch.hypot(*each.chunk(2, -1)) for each in (image + centre, draws + centre[:, None]))
     squares = (draws - image[:, None]).square_().mean(1).view(-1, *operator.image_shape)

@@ -36,14 +36,20 @@ def frequencies(height: int, width: int, device: torch.device) -> Tensor:
 
 
 def power(shape: Shape, exponent: float, device: torch.device) -> Tensor:
-    """The spectrum on rfft2's grid, for luminance and then any opponent colours. It is 1 at 1/8 cycle a pixel."""
+    """The spectrum on rfft2's grid, for luminance and then any opponent colours.
+
+    It is 1 at 1/8 cycle a pixel.
+    """
     channels, height, width = shape
     spectrum = (8 * frequencies(height, width, device).clamp(min=0.5 / max(height, width))) ** -exponent
     return torch.stack([spectrum * (CHROMINANCE if channels == 3 and k else 1) for k in range(channels)])
 
 
 def opponent(images: Tensor, inverse: bool = False) -> Tensor:
-    """RGB to luminance and two opponent colours, by an orthonormal matrix. Other channels stay as they are."""
+    """RGB to luminance and two opponent colours, by an orthonormal matrix.
+
+    Other channels stay as they are.
+    """
     if images.shape[1] != 3:
         return images
     rotation = cosines(3, images.device)

@@ -65,7 +65,8 @@ def advance(
 ) -> Steps[Split]:
     """Denoises v = anchor + Aᵀw, where (A Aᵀ + noise / sigma²) w = y − A (anchor − removed).
 
-    That w makes the output meet the measurements if the denoiser removes what it removed last time. At a fixed
+    That w makes the output meet the measurements if the denoiser removes what it removed last time. At a
+    fixed
     point under a Gaussian prior, the output is exactly the mean of x given both y and an observation `anchor`
     of x with noise sigma.
     """

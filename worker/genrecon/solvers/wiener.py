@@ -19,7 +19,10 @@ MARGIN = 16
 
 
 def wiener(problem: Problem, gain: Tensor, sigma: Tensor, iterations: int) -> Steps[Split]:
-    """`gain` is `Responses.gain`, and `sigma` [rows, 1] the white part's size. The estimate is image + removed."""
+    """`gain` is `Responses.gain`, and `sigma` [rows, 1] the white part's size.
+
+    The estimate is image + removed.
+    """
     operator, rows, device = problem.operator, len(sigma), sigma.device
     channels, height, width = operator.shape
     grid = next_fast_len(height + MARGIN, real=True), next_fast_len(width + MARGIN, real=True)

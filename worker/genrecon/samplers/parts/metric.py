@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol, cast, runtime_checkable
 import torch
 from torch import Tensor
 
-from genrecon.samplers.core import Controls, Energy, LeastSquares, Point
-from genrecon.samplers.frame import FROZEN_AT
+from genrecon.samplers.parts.core import Controls, Energy, LeastSquares, Point
+from genrecon.samplers.parts.preconditioning import FROZEN_AT
 
 Memory = tuple[Tensor, ...]
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from genrecon.samplers.core import Controls, Energy, Point, norm
+from genrecon.samplers.parts.core import Controls, Energy, Point, norm
 
 MEMORY = 0.1
 

@@ -1,6 +1,7 @@
 """The exactly solvable parts from which the samplers with momentum are spliced.
 
-The momentum is kept standard normal at every temperature, so annealing does not disturb it. In a frame B:
+The momentum is kept standard normal at every temperature, so annealing does not disturb it. With a
+preconditioner B:
 
     dz = B p / sqrt(β) dt                          drift
     dp = −sqrt(β) Bᵀ ∇U dt                         kick
@@ -14,20 +15,29 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.samplers.core import Controls, Energy, Point, given_or, option, outside, potential_grad, select
-from genrecon.samplers.frame import Frame
+from genrecon.samplers.parts.core import (
+    Controls,
+    Energy,
+    Point,
+    given_or,
+    option,
+    outside,
+    potential_grad,
+    select,
+)
+from genrecon.samplers.parts.preconditioning import Preconditioner
 
 # Left out, the friction takes about this share of the momentum in a step.
 DAMPING = 0.1
 
 
-def kick(frame: Frame, point: Point, time: Tensor, controls: Controls) -> Tensor:
+def kick(preconditioner: Preconditioner, point: Point, time: Tensor, controls: Controls) -> Tensor:
     """The change of the momentum over that time."""
-    return frame.pull(potential_grad(point, controls)) * (-time * controls.beta.sqrt())
+    return preconditioner.pull(potential_grad(point, controls)) * (-time * controls.beta.sqrt())
 
 
 def drift(momentum: Tensor, time: Tensor, controls: Controls) -> Tensor:
-    """The move over that time, in the frame."""
+    """The move over that time, in the preconditioner's coordinates."""
     return momentum * (time * controls.beta.rsqrt())
 
 
@@ -65,18 +75,24 @@ class Glide(NamedTuple):
     point: Point
     momentum: Tensor
     moved: Tensor
-    move: Tensor  # in the frame
+    move: Tensor  # in the preconditioner's coordinates
     proposal: Point
 
 
 def glide(
-    energy: Energy, frame: Frame, old: Point, before: Tensor, after: Tensor, time: Tensor, controls: Controls
+    energy: Energy,
+    preconditioner: Preconditioner,
+    old: Point,
+    before: Tensor,
+    after: Tensor,
+    time: Tensor,
+    controls: Controls,
 ) -> Glide:
     """Half a drift with the momentum from before the friction, and half with that from after it.
 
     A chain that would leave the ball stays and turns round.
     """
     move = drift(before + after, time / 2, controls)
-    new = energy(old.position + frame.push(move))
+    new = energy(old.position + preconditioner.push(move))
     blocked = outside(new.position, controls)
     return Glide(select(blocked, old, new), torch.where(blocked, -after, after), ~blocked, move, new)

@@ -10,7 +10,7 @@ from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast, runti
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_map as _tree_map
 
 T = TypeVar("T")
 
@@ -89,14 +89,14 @@ class Sampler(ABC, Generic[S]):
         """The next state, and whether each chain moved as proposed (bool, [chain, 1])."""
 
 
-def each(function: Callable[..., Tensor], tree: T, *others: T) -> T:
+def tree_map(function: Callable[..., Tensor], tree: T, *others: T) -> T:
     """Apply a function to every tensor of nested tuples and dicts."""
-    return cast(T, tree_map(function, tree, *others))
+    return cast(T, _tree_map(function, tree, *others))
 
 
 def select(condition: Tensor, chosen: T, other: T) -> T:
     """For each chain, `chosen` where the condition ([chain, 1]) holds, else `other`."""
-    return each(lambda a, b: torch.where(condition.view(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
+    return tree_map(lambda a, b: torch.where(condition.view(-1, *[1] * (a.ndim - 1)), a, b), chosen, other)
 
 
 def given_or(given: Tensor, default: Tensor | float) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.samplers.core import Controls
+from genrecon.samplers.parts.core import Controls
 
 Schedule = Literal["constant", "geometric", "polynomial"]
 

@@ -1,6 +1,6 @@
-"""Preconditioners as changes of coordinates: a move u in the frame B is the move B u of the position.
+"""Preconditioners as changes of coordinates: a move u becomes the move B u of the position.
 
-A sampler that is run in the frame B is preconditioned by B Bᵀ, or has the mass (B Bᵀ)⁻¹.
+A sampler that is run in those coordinates is preconditioned by B Bᵀ, or has the mass (B Bᵀ)⁻¹.
 """
 
 from typing import NamedTuple, Protocol
@@ -8,14 +8,14 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from genrecon.samplers import curvature
-from genrecon.samplers.core import Controls, Energy, Point, option, potential_grad, progress, select
+from genrecon.samplers.parts import curvature
+from genrecon.samplers.parts.core import Controls, Energy, Point, option, potential_grad, progress, select
 
 # Preconditioners stop changing at this share of the burn-in, so that the step size can settle on them.
 FROZEN_AT = 0.8
 
 
-class Frame(Protocol):
+class Preconditioner(Protocol):
     def push(self, move: Tensor) -> Tensor:
         """B u."""
 
@@ -54,7 +54,9 @@ class Dense(NamedTuple):
 
 
 def balanced(scale: Tensor) -> Diagonal:
-    """The scales over their geometric mean: the frame sets the shape of a step and leaves its size alone."""
+    """The scales over their geometric mean: the preconditioner sets the shape of a step and leaves its size
+    alone.
+    """
     return Diagonal((scale / scale.log().mean(1, keepdim=True).exp()).nan_to_num(1.0))
 
 
@@ -64,7 +66,7 @@ class RmsProp(NamedTuple):
     Options: `smoothing`, the weight of the old v; `damping`, ε as a share of the mean of sqrt(v).
     """
 
-    frame: Diagonal
+    preconditioner: Diagonal
     squares: Tensor
 
     @staticmethod
@@ -77,34 +79,44 @@ class RmsProp(NamedTuple):
         seen = potential_grad(point, controls).square()
         squares = seen.lerp(self.squares, option(controls, "smoothing", 0.95))
         root = squares.sqrt()
-        frame = balanced((root + option(controls, "damping", 0.01) * root.mean(1, keepdim=True)).rsqrt())
-        return select(progress(controls) < FROZEN_AT, RmsProp(frame, squares), self)
+        preconditioner = balanced(
+            (root + option(controls, "damping", 0.01) * root.mean(1, keepdim=True)).rsqrt()
+        )
+        return select(progress(controls) < FROZEN_AT, RmsProp(preconditioner, squares), self)
 
 
-def _view(frame: Frame, move: Tensor, point: Point, controls: Controls) -> Point:
-    return Point(move, point.energy, frame.pull(potential_grad(point, controls)))
+def _view(preconditioner: Preconditioner, move: Tensor, point: Point, controls: Controls) -> Point:
+    return Point(move, point.energy, preconditioner.pull(potential_grad(point, controls)))
 
 
 def _without_prior(controls: Controls) -> Controls:
-    # The prior is no longer round in a frame, so `_view` makes it part of the gradient.
+    # The prior is no longer round in the preconditioner's coordinates, so `_view` makes it part of the
+    # gradient.
     return controls._replace(prior_weight=torch.zeros_like(controls.prior_weight))
 
 
-def probe(frame: Frame, energy: Energy, point: Point, controls: Controls, noise: Tensor) -> Tensor:
-    """A first estimate of the potential's curvature in the frame."""
+def probe(
+    preconditioner: Preconditioner, energy: Energy, point: Point, controls: Controls, noise: Tensor
+) -> Tensor:
+    """A first estimate of the potential's curvature in the preconditioner's coordinates."""
 
-    def framed(move: Tensor) -> Point:
-        return _view(frame, move, energy(point.position + frame.push(move)), controls)
+    def whitened(move: Tensor) -> Point:
+        return _view(preconditioner, move, energy(point.position + preconditioner.push(move)), controls)
 
-    return curvature.probe(framed, _view(frame, torch.zeros_like(noise), point, controls), noise)
+    return curvature.probe(whitened, _view(preconditioner, torch.zeros_like(noise), point, controls), noise)
 
 
-def track(frame: Frame, found: Tensor, old: Point, move: Tensor, new: Point, controls: Controls) -> Tensor:
+def track(
+    preconditioner: Preconditioner, found: Tensor, old: Point, move: Tensor, new: Point, controls: Controls
+) -> Tensor:
     """The estimate after the move from `old` to `new`."""
-    start, end = _view(frame, torch.zeros_like(move), old, controls), _view(frame, move, new, controls)
+    start, end = (
+        _view(preconditioner, torch.zeros_like(move), old, controls),
+        _view(preconditioner, move, new, controls),
+    )
     return curvature.track(found, start, end, _without_prior(controls))
 
 
 def stiffness(found: Tensor, controls: Controls) -> Tensor:
-    """The curvature of the potential U in the frame."""
+    """The curvature of the potential U in the preconditioner's coordinates."""
     return curvature.stiffness(found, _without_prior(controls))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.samplers.core import (
+from genrecon.samplers.parts.core import (
     Controls,
     Point,
     dot,
@@ -16,7 +16,7 @@ from genrecon.samplers.core import (
     progress,
     select,
 )
-from genrecon.samplers.frame import FROZEN_AT, Diagonal, balanced
+from genrecon.samplers.parts.preconditioning import FROZEN_AT, Diagonal, balanced
 
 
 class Verdict(NamedTuple):
@@ -62,7 +62,7 @@ class Mass(NamedTuple):
     For independent Gaussian coordinates this is exact after two draws, where var z alone needs many.
     """
 
-    frame: Diagonal
+    preconditioner: Diagonal
     mean: Tensor  # [chain, 2, d]: of the position and of the gradient
     variance: Tensor
     moves: Tensor
@@ -86,8 +86,8 @@ class Mass(NamedTuple):
         trust = moves / (moves + 5)
         ratio = variance[:, 0] / variance[:, 1]
         usable = ratio.log().isfinite().all(1, keepdim=True)
-        frame = select(usable, balanced(ratio ** (trust / 4)), self.frame)
-        return select(learning, Mass(frame, self.mean + share * offset, variance, moves), self)
+        preconditioner = select(usable, balanced(ratio ** (trust / 4)), self.preconditioner)
+        return select(learning, Mass(preconditioner, self.mean + share * offset, variance, moves), self)
 
 
 def _observe(point: Point, controls: Controls) -> Tensor:

@@ -1,0 +1,1 @@
+"""What the samplers are built from: their protocol, schedules, dynamics, preconditioners and accept step."""
