@@ -1,77 +1,102 @@
-"""How often `fits` is false: for users' usual mistakes, and for the wrong kind of scene."""
+"""Users' usual mistakes under default settings: how often the result is right, or warned of, or honest."""
 
 import argparse
-import gzip
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from benchmarks.scenes import gaussian_request, kept, load_images, print_table, psnr, score
+from benchmarks.scenes import kept, load_images, operator_for, print_table, read_pictures
 from genrecon.engine import Engine
+from genrecon.operators import array_id
 from genrecon.schema.arrays import Array
 from genrecon.schema.request import Request
 
-# What was measured, given x in [0, 1], and what the request then gets wrong.
-MISTAKES = {
-    "nothing wrong": (lambda x: x, {}),
-    "wrong seed": (lambda x: x, {"sensing": {"kind": "gaussian", "seed": 1}}),
-    "was [-1, 1]": (lambda x: 2 * x - 1, {}),
-    "said [-1, 1]": (lambda x: x, {"pixel_range": (-1, 1)}),
-    "was [0, 255]": (lambda x: 255 * x, {}),
-    "said [0, 255]": (lambda x: x, {"pixel_range": (0, 255)}),
-}
+# A picture counts as right from here on, and an error bar as honest within this factor.
+RIGHT_DB, HONEST = 35, 3
 
 
-def flagged(engine: Engine, model: str, truth: Array, m: int, mistake: str, noise_std: float | None) -> int:
-    measured, fields = MISTAKES[mistake]
-    # The fit is judged before refinement, so leaving that out only saves time.
-    request = gaussian_request(model, measured(truth), m, refine="none", noise_std=noise_std, **fields)
-    result = engine.reconstruct(request)
-    return sum(not each.fits for each in result.summary.diagnostics)
+class Case(NamedTuple):
+    sensing: dict[str, Any]
+    m: int | None
+    said: dict[str, Any] | None = None  # what the request gets wrong of `sensing`
+    change: Callable[[Array], Array] = lambda y: y
+    arrays: tuple[Array, Array] | None = None  # the true one and the one that is sent
 
 
-def from_deepinv(engine: Engine, model: str, truth: Array, m: int) -> float:
-    import deepinv
+def blur(width: float) -> Array:
+    bell = np.exp(-(np.arange(-4, 5) ** 2) / 2 / width**2)
+    return np.outer(bell, bell) / bell.sum() ** 2
 
-    y = deepinv.physics.CompressedSensing(m, truth.shape[1:])(
-        torch.tensor(truth, dtype=torch.float32)
-    ).numpy()
-    sensing = {"kind": "gaussian", "rng": "torch-cpu", "seed": 67280421310721}
-    return psnr(
-        engine.reconstruct(Request(model=model, measurements=y, sensing=sensing, seed=0)).images, truth
+
+def cases(shape: tuple[int, ...]) -> Iterator[tuple[str, Case]]:
+    n = int(np.prod(shape))
+    gaussian = {"kind": "gaussian", "seed": 0} | ({"block": 32} if shape[1] > 32 else {})
+    mask, m = {"kind": "mask", "seed": 0}, n // 4
+    right, wrong = blur(1.0), blur(1.1)
+    blurring = {"kind": "convolution", "kernel": array_id(right)}
+
+    def rounded(y: Array) -> Array:
+        return np.round(255 * y) / 255
+
+    yield "right: Gaussian", Case(gaussian, m)
+    yield "right: mask", Case(mask, m)
+    yield "right: Hadamard", Case({"kind": "hadamard"}, m)
+    yield "right: blur, 8 bits", Case(blurring, None, None, rounded, (right, right))
+    yield "Gaussian, wrong seed", Case(gaussian, m, {"seed": 1})
+    yield "y times 0.7", Case(gaussian, m, change=lambda y: 0.7 * y)
+    yield "y times 0.08", Case(gaussian, m, change=lambda y: 0.08 * y)
+    yield "blur of 1.1 said to be 1.0", Case(blurring, None, None, rounded, (wrong, right))
+    if shape[0] > 1:
+        yield "H, W, C said to be C, H, W", Case(mask | {"layout": "hwc"}, m, {"layout": "chw"})
+    yield "mask, wrong seed", Case(mask, m, {"seed": 1})
+    yield "Hadamard, wrong order", Case({"kind": "hadamard", "order": "walsh"}, m, {"order": "sequency"})
+    yield (
+        "mask, top tenth saturated",
+        Case(mask, m, change=lambda y: y.clip(max=np.quantile(y, 0.9, 1)[:, None])),
     )
+
+
+def outcomes(engine: Engine, model: str, truth: Array, name: str, case: Case) -> int:
+    """Of right requests, how many are warned of. Of wrong ones, how many mislead."""
+    true, sent = ([each] for each in case.arrays) if case.arrays else ([], [])
+    y = case.change(operator_for(case.sensing, truth, case.m, *true).measure(truth))
+    request = Request(
+        model=model, shape=truth.shape[1:], measurements=y, sensing=case.sensing | (case.said or {}), seed=0
+    )
+    result = engine.reconstruct(request, *sent)
+    warned = np.isin(
+        np.arange(len(truth)), [image for each in result.summary.warnings for image in each.images]
+    )
+    if name.startswith("right"):
+        return int(warned.sum())
+    if model == "natural" and name.startswith("y times"):
+        truth = case.change(truth)  # It assumes no range, so its x is that of y = A x.
+    error = ((result.images - truth) ** 2).mean((1, 2, 3))
+    claimed = np.array([each.estimated_mse for each in result.summary.diagnostics])
+    return int((~warned & (error > 10 ** (-RIGHT_DB / 10)) & (error > HONEST * claimed)).sum())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with mnist.npz and cifar_lossless.npz")
-    parser.add_argument("--model", default="mnist-vae")
-    parser.add_argument("--m", type=int, default=49)
-    parser.add_argument("--images", type=int, default=100)
-    parser.add_argument("--clothes", type=Path, help="Fashion-MNIST's t10k-images-idx3-ubyte.gz")
+    parser.add_argument("photographs", type=Path, help="a folder of them, such as CBSD68")
+    parser.add_argument("--images", type=int, default=20)
+    parser.add_argument("--models", nargs="+", default=["mnist-vae", "cifar10-dcgan", "natural"])
     parser.add_argument("--out", type=Path, default=Path("out/mistakes"), help="finished cells are kept here")
     args = parser.parse_args()
-    engine, truth = Engine(), load_images(args.data, args.model, args.images)
-    prefix = f"{args.model}-{args.m}-{args.images}"
-
-    def row(noise_std: float | None) -> list[object]:
-        count = partial(flagged, engine, args.model, truth, args.m, noise_std=noise_std)
-        counts = [kept(args.out, f"{prefix}-{name}-{noise_std}", partial(count, name)) for name in MISTAKES]
-        return [f"`{args.model}`", args.m, "left out" if noise_std is None else noise_std, *counts]
-
-    print_table(["model", "m", "`noise_std`", *MISTAKES], map(row, (0, None)))
-    theirs = from_deepinv(engine, args.model, truth[:4], 4 * args.m)
-    print(f"\ndeepinv's own measurements, from its seed: {theirs:.1f} dB at m = {4 * args.m}")
-    if args.clothes:
-        clothes = np.frombuffer(gzip.decompress(args.clothes.read_bytes()), np.uint8, offset=16)
-        clothes = clothes.reshape(-1, 1, 28, 28)[: args.images] / 255
-        found = score(engine.reconstruct(gaussian_request(args.model, clothes, 2 * args.m)), clothes)
-        print(
-            f"Clothes at m = {2 * args.m}: {len(clothes) - sum(found['fits'])} of {len(clothes)} flagged, "
-            f"{np.mean(found['psnr']):.1f} dB, estimated / true MSE {np.median(found['ratio']):.2f}"
-        )
+    engine, counts = Engine(), {name: dict.fromkeys(args.models, "") for name, _ in cases((3, 32, 32))}
+    for model in args.models:
+        if model == "natural":
+            truth = np.concatenate(read_pictures(args.photographs, "RGB", 96)[: args.images])
+        else:
+            truth = load_images(args.data, model, args.images)
+        for name, case in cases(truth.shape[1:]):
+            count = partial(outcomes, engine, model, truth, name, case)
+            counts[name][model] = kept(args.out, f"{model}-{args.images}-{name}", count)
+    print_table(["request", *args.models], ([name, *row.values()] for name, row in counts.items()))
 
 
 if __name__ == "__main__":

@@ -35,13 +35,14 @@ def measure(
     engine: Engine, model: str, truth: Array, case: tuple, snr: int | None, declared: bool, **fields: str
 ) -> dict:
     sensing, m, matrix = case
-    y = operator_for(sensing, truth, m, matrix).measure(truth)
+    arrays = [] if matrix is None else [matrix]
+    y = operator_for(sensing, truth, m, *arrays).measure(truth)
     noise = 0.0 if snr is None else float(np.sqrt((y**2).mean()) * 10 ** (-snr / 20))
     y = y + noise * np.random.RandomState(1).standard_normal(y.shape)
     request = Request(
         model=model, measurements=y, sensing=sensing, noise_std=noise if declared else None, seed=0, **fields
     )
-    return score(engine.reconstruct(request, *([] if matrix is None else [matrix])), truth)
+    return score(engine.reconstruct(request, *arrays), truth)
 
 
 def without_denoiser(model: str, truth: Array, m: int) -> list[float]:

@@ -1,14 +1,17 @@
 """Images, requests and scores that the benchmarks share."""
 
 import json
+import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageOps
 from pydantic import TypeAdapter
 
-from genrecon.operators import Operator, build
+from genrecon.operators import Operator, array_id, build
+from genrecon.operators.noise import add_noise
 from genrecon.schema.arrays import Array
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
@@ -21,6 +24,46 @@ def load_images(data: Path, model: str, count: int) -> Array:
     """The first `test` images of mnist.npz or cifar_lossless.npz (uint8, N × C × H × W), in [0, 1]."""
     file = "mnist.npz" if model.startswith("mnist") else "cifar_lossless.npz"
     return np.load(data / file)["test"][:count] / 255.0
+
+
+def read_pictures(folder: Path, mode: str = "L", side: int | None = None) -> list[Array]:
+    """Each as [1, C, H, W] in [0, 1]. With `side`, the middle square, shrunk to that size."""
+    pictures = [Image.open(file).convert(mode) for file in sorted(folder.iterdir())]
+    if side is not None:
+        pictures = [ImageOps.fit(picture, (side, side), Image.Resampling.LANCZOS) for picture in pictures]
+    return [np.atleast_3d(picture).transpose(2, 0, 1)[None] / 255 for picture in pictures]
+
+
+def radial_mask(side: int, share: float) -> Array:
+    """Spokes through zero frequency, which is at [0, 0]."""
+    along, mask, spokes = np.linspace(-side / 2 + 1, side / 2 - 1, 4 * side), np.zeros((side, side), bool), 0
+    while mask.mean() < share:
+        spokes, mask = spokes + 1, np.zeros_like(mask)
+        angles = np.pi * np.arange(spokes)[:, None] / spokes
+        mask[tuple(np.rint(along * wave(angles)).astype(int) for wave in (np.sin, np.cos))] = True
+    return mask
+
+
+def usual_operators(side: int) -> dict[str, tuple[dict[str, Any], int | None, tuple[Array, ...]]]:
+    """For grey images: each one's description, m and arrays."""
+    bell, mask = np.exp(-(np.arange(-6, 7) ** 2) / 2 / 1.6**2), radial_mask(side, 0.2)
+    kernel, n = np.outer(bell, bell) / bell.sum() ** 2, side * side
+    angles = np.linspace(0, 180, side // 5, endpoint=False).tolist()
+    return {
+        "blocks": ({"kind": "gaussian", "seed": 0, "block": 32}, 102 * math.ceil(side / 32) ** 2, ()),
+        "Hadamard": ({"kind": "hadamard"}, n // 8, ()),
+        "mask": ({"kind": "mask", "seed": 0}, n // 5, ()),
+        "downsample": ({"kind": "downsample", "factor": 2}, None, ()),
+        "blur": ({"kind": "convolution", "kernel": array_id(kernel)}, None, (kernel,)),
+        "MRI": ({"kind": "fourier", "mask": array_id(mask), "image": "real"}, None, (mask,)),
+        "CT": ({"kind": "radon", "angles": angles, "bins": math.ceil(1.42 * side)}, None, ()),
+    }
+
+
+def with_noise(y: Array, decibels: float | None) -> tuple[Array, float]:
+    """At that ratio of the readings' root mean square, their mean included, to the noise's."""
+    std = 0.0 if decibels is None else float(np.sqrt(np.mean(abs(y) ** 2)) * 10 ** (-decibels / 20))
+    return add_noise(y, std, 0), std
 
 
 def squared_errors(found: Array, truth: Array) -> Array:
@@ -58,14 +101,12 @@ def honesty(scores: dict[str, Any]) -> tuple[float | str, float]:
     return median, float(np.sum(scores["covered"]) / np.sum(scores["subject"]))
 
 
-def operator_for(
-    sensing: dict[str, Any], images: Array, m: int | None, matrix: Array | None = None
-) -> Operator:
+def operator_for(sensing: dict[str, Any], images: Array, m: int | None, *arrays: Array) -> Operator:
     return build(
         TypeAdapter(Sensing).validate_python(sensing),
         images.shape[1:],
         m,
-        *([] if matrix is None else [matrix]),
+        *arrays,
     )
 
 

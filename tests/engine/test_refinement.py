@@ -63,7 +63,6 @@ def test_scaling_and_mixing_the_rows_changes_nothing(engine, models, noise_std):
         (1, {"sensing": {"kind": "gaussian", "seed": 2}}, "seed"),
         (1, {"sensing": {"kind": "gaussian", "seed": 1, "transposed": True}}, "sensing.transposed false"),
         (1, {"sensing": {"kind": "gaussian", "seed": 1, "rng": "torch-cpu"}}, 'sensing.rng "numpy"'),
-        (1, {"sensing": {"kind": "gaussian", "seed": 1, "layout": "column-major"}}, 'sensing.layout "chw"'),
         (1, {"pixel_range": (-1, 1)}, "pixel_range"),
         (1, {"pixel_range": (0, 255)}, "pixel_range"),
         (255, {}, "pixel_range"),

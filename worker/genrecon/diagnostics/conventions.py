@@ -22,8 +22,10 @@ from genrecon.solvers.wiener import wiener
 
 # Another convention is named if it divides the variance of what is left unexplained by this.
 BETTER = 1.3
-# The evidence that lifts a request above chance, and the least by which another convention must win.
-SOME, CLEAR = 1.0, 6.0
+# y is unexplained below this share of the usual evidence, less what a right request may lose by bad luck.
+SHARE, LUCK = 0.15, 4.0
+# The least evidence by which another convention must win.
+CLEAR = 6.0
 # Of the Wiener estimate that measures the misfit. The ridge makes it tolerate some noise.
 RIDGE, ITERATIONS = 0.3, 4
 
@@ -61,7 +63,9 @@ def spectral(operator: Operator, known: spectrum.Responses, target: Tensor, nois
     found, chance, usual = misfit.clamp(min=1e-12).log().split([len(target), 1, 1])
     power, half = rest[: len(target)].square().mean(1), operator.m / 2
     varies = power > 1e-6 + 3 * (noise / unit**2)[:, 0]
-    unexplained = varies & (chance - found < 0.2 * (chance - usual)) & (half * (chance - usual) > 10 * CLEAR)
+    unexplained = (
+        varies & (chance - found < SHARE * (chance - usual)) & (half * (chance - usual) > 10 * CLEAR)
+    )
     clear = torch.full_like(found, max(CLEAR, half * math.log(BETTER)))
     return Evidence(half * (chance - found) * varies, clear, unexplained, varies, power <= 1e-8)
 
@@ -69,7 +73,7 @@ def spectral(operator: Operator, known: spectrum.Responses, target: Tensor, nois
 def under_generator(found: Marginal, drowned: Tensor) -> Evidence:
     """`drowned` [images] marks those whose declared noise hides the signal."""
     margin, usual, testable = found.margin[:, 0], found.usual_margin[:, 0], ~found.uniform[:, 0] & ~drowned
-    unexplained = testable & (margin < SOME) & (usual > 2 * CLEAR)
+    unexplained = testable & (margin < SHARE * usual - LUCK) & (usual > 2 * CLEAR)
     return Evidence(
         margin * testable,
         torch.full_like(margin, CLEAR),
@@ -87,18 +91,16 @@ def verdicts(own: Evidence, rivals: Mapping[str, Evidence]) -> list[Verdict]:
     return [Verdict(not unexplained, names[best], uniform) for unexplained, best, uniform in rows]
 
 
-def alternatives(
-    spec: kinds.Sensing, shape: Shape, unexplained: bool, upright: bool
-) -> Iterator[tuple[str, kinds.Sensing]]:
+def alternatives(spec: kinds.Sensing, shape: Shape, unexplained: bool) -> Iterator[tuple[str, kinds.Sensing]]:
     """The descriptions that differ in one setting.
 
-    Another random stream is tried only if y is `unexplained`. A square image and its transpose are told apart
-    only if the prior knows what is `upright`.
+    Another random stream is tried only if y is `unexplained`. A square image's transpose is as plausible as
+    the image, so it is not tried.
     """
     choices: dict[str, tuple[object, ...]] = {}
     if isinstance(spec, kinds.Flattened):
         channels = (spec.block_shape(shape) if isinstance(spec, kinds.Blockwise) else shape)[0]
-        visible = upright or shape[1] != shape[2] or getattr(spec, "block", None) is not None
+        visible = shape[1] != shape[2] or getattr(spec, "block", None) is not None
         planar = ("chw", "column-major") if visible else ("chw",) * (spec.layout == "hwc")
         choices["layout"] = (*planar, "hwc") if channels > 1 else planar
     if isinstance(spec, kinds.Hadamard) and spec.order != "random":

@@ -71,8 +71,6 @@ def solve(
         if start is not None and estimated:
             readings = with_noise(readings, calibration, start.summary.resolved.noise_std[some])
         yield None
-        if start is None:
-            verdicts += yield from _judged_readings(described, readings, operators)
 
         def on_round(pixels: int = len(y[some]) * height * width) -> None:
             job.done += pixels
@@ -82,10 +80,11 @@ def solve(
         steps = recover(ready.operator, known, readings, settings, random, on_round, guess)
         recovered = yield from in_pieces(steps, tile, prior.denoiser.margin)
         if start is None:
-            pairs = zip(verdicts[some], recovered.explained[:, 0].tolist(), strict=True)
-            verdicts[some] = [
-                each._replace(explained=each.explained and (fine or each.uniform)) for each, fine in pairs
-            ]
+            own = yield from _judged_readings(
+                described, readings._replace(target=recovered.target), operators
+            )
+            for each, fine in zip(own, recovered.explained[:, 0].tolist(), strict=True):
+                verdicts.append(each._replace(explained=each.explained and (fine or each.uniform)))
         found.append(Found.of(recovered, calibration, ready))
         del recovered, readings
     heavy = y.shape[0] * math.prod(request.image_shape) > 4 * LIGHT
@@ -101,16 +100,13 @@ def _guess(start: Result, some: slice, device: torch.device) -> Guess:
 
 
 def judged(
-    described: Description,
-    own: Evidence,
-    weigh: Callable[[Description], JobSteps[Evidence]],
-    upright: bool = False,
+    described: Description, own: Evidence, weigh: Callable[[Description], JobSteps[Evidence]]
 ) -> JobSteps[list[Verdict]]:
     """Compares the evidence for the declared conventions with that for the usual other ones."""
     rivals = {}
     if own.doubtful.any() and described.size <= LARGEST_COMPARED and described.readings is None:
         for name, sensing in conventions.alternatives(
-            described.sensing, described.shape, bool(own.unexplained.any()), upright
+            described.sensing, described.shape, bool(own.unexplained.any())
         ):
             rivals[name] = yield from weigh(replace(described, sensing=sensing))
     return conventions.verdicts(own, rivals)

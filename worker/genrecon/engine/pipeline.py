@@ -105,7 +105,7 @@ def _generated(job: Job, request: Request, operators: Operators, sizes: Sizes) -
         return evidence
 
     if whole:
-        verdicts = yield from imaging.judged(described, own, weigh, upright=True)
+        verdicts = yield from imaging.judged(described, own, weigh)
     else:
         verdicts = yield from imaging.judged_by_spectrum(request, job.arrays, operators)
     how = method(request, prior, whole and factored.incoherent)
@@ -122,7 +122,9 @@ def _observed(factored: Factored, request: Request, prior: Prior) -> tuple[Obser
     observed = observe(factored, request, prior.device)
     found = marginal(observed, prior)
     signal = ((observed.target - observed.blank).square() / observed.noise_shape).median(1).values
-    evidence = conventions.under_generator(found, drowned=observed.noise[:, 0] > 0.5 * signal)
+    evidence = conventions.under_generator(
+        found, drowned=(observed.noise[:, 0] > 0.5 * signal) & bool(request.noise_std)
+    )
     return observed.with_estimate(found.noise, found.decisive), evidence
 
 

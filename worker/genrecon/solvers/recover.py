@@ -85,6 +85,7 @@ class Recovered(NamedTuple):
     image: Tensor  # [rows, n]
     std: Tensor  # [rows, n]; of a complex image's magnitude
     draws: Tensor  # [rows, chain, n]
+    target: Tensor  # [rows, m], with predictions in place of the readings that were left out
     losses: Tensor  # [rows, chain]: ‖target − A x‖² of each draw
     scale: Tensor  # [rows, 1]: of the noise's variance, as given or as found
     unused: Tensor  # [rows, 1]: the share of the readings that was left out
@@ -122,7 +123,7 @@ def recover(
         variance.total,
         _bounds(operator, settings, unit * centre, size),
     )
-    image, removed, dual, sigma = start.state
+    used, (image, removed, dual, sigma) = start.target, start.state
     state = Split((image - centre) / half, removed / half, dual / half, sigma / half)
     in_range = (problem.bounded(state.image) - state.image).abs().mean(1, keepdim=True) < OUT_OF_RANGE
     del start, image, removed, dual
@@ -162,6 +163,7 @@ def recover(
         centre + single * image,
         single * std,
         centre[:, None] + single[:, None] * draws,
+        unit * used,
         losses,
         variance.scale * size**2 if unknown else given.scale,
         unused,
