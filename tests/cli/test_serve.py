@@ -1,5 +1,6 @@
 """`genrecon serve` as an operator meets it."""
 
+import io
 import json
 import os
 import shutil
@@ -22,7 +23,7 @@ from genrecon.schema.base import InputError
 from genrecon.supervisor.listener import listen, read_keys
 from genrecon.supervisor.processes import GENRECON
 from tests.cli.stored import release
-from tests.service_parts import WAIT, body, refused, until
+from tests.service_parts import NPZ, WAIT, body, refused, rig, until
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -47,7 +48,7 @@ def reopened(tmp_path_factory):
     """A server on the data folder that the first release wrote, at a path too long for a socket."""
     folder = tmp_path_factory.mktemp("serve")
     data = folder / ("long name " * 10).strip()
-    with tarfile.open(release.ARCHIVE) as archive:
+    with tarfile.open(release.ARCHIVES[1]) as archive:
         archive.extractall(data, filter="data")
     env = {"GENRECON_API_KEY": release.KEY, "GENRECON_MAX_STEPS": "777"}
     with (
@@ -61,7 +62,7 @@ def reopened(tmp_path_factory):
 
 def test_the_first_releases_data_folder_opens(reopened):
     _, http, _ = reopened
-    expected = json.loads(release.EXPECTED.read_text())
+    expected = json.loads(release.EXPECTED[1].read_text())
     result = http.get(f"/jobs/{expected['succeeded']}/result").json()
     assert np.sum(result["images"]) == pytest.approx(expected["sum_of_pixels"])
     assert np.shape(http.get(f"/jobs/{expected['succeeded']}/chains").json()["latents"]) == (1, 1, 2, 32)
@@ -69,6 +70,17 @@ def test_the_first_releases_data_folder_opens(reopened):
     assert repeat.json()["id"] == expected["succeeded"]
     assert http.get(f"/jobs/{expected['canceled']}").json()["status"] == "canceled"
     assert http.get(f"/jobs/{expected['queued']}", headers=WAIT).json()["status"] == "succeeded"
+
+
+def test_a_data_folder_of_format_2_opens(tmp_path):
+    with tarfile.open(release.ARCHIVES[2]) as archive:
+        archive.extractall(tmp_path / "data", filter="data")
+    expected = json.loads(release.EXPECTED[2].read_text())
+    with rig(tmp_path, keys=[release.KEY]) as parts:
+        assert all(parts.job(expected[status])["status"] == status for status in ("canceled", "queued"))
+        stored = parts.http.get(f"/jobs/{expected['succeeded']}/result", headers=NPZ).content
+        assert np.load(io.BytesIO(stored))["images"].sum() == pytest.approx(expected["sum_of_pixels"], 1e-5)
+        assert [matrix["shape"] for matrix in parts.http.get("/matrices").json()] == [[3, 784]]
 
 
 def test_variables_reach_the_parts(reopened):

@@ -1,6 +1,6 @@
-"""Wrote the data folder beside this file: `python -m tests.cli.stored.release`.
+"""Writes the newest data folder beside this file: `python -m tests.cli.stored.release`.
 
-The folder stands for what users already hold. Add one for a new format; never write this one again.
+Each folder stands for what users hold. Add one for a new format; never write a released one again.
 """
 
 import json
@@ -18,8 +18,8 @@ from genrecon.supervisor.listener import listen
 from genrecon.supervisor.stack import Stack
 from tests.service_parts import WAIT, body, until
 
-ARCHIVE = Path(__file__).with_name("format-1.tar.gz")
-EXPECTED = Path(__file__).with_name("format-1.json")
+ARCHIVES = {version: Path(__file__).with_name(f"format-{version}.tar.gz") for version in (1, 2)}
+EXPECTED = {version: Path(__file__).with_name(f"format-{version}.json") for version in ARCHIVES}
 KEY = "a-key-for-this-fixture"
 HEADERS = {"Authorization": f"Bearer {KEY}"}
 REQUEST = body(5, "mnist-vae", seed=0)
@@ -49,6 +49,6 @@ def write(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        EXPECTED.write_text(json.dumps(write(Path(name)), indent=2) + "\n")
-        with tarfile.open(ARCHIVE, "w:gz") as archive:
+        EXPECTED[max(ARCHIVES)].write_text(json.dumps(write(Path(name)), indent=2) + "\n")
+        with tarfile.open(ARCHIVES[max(ARCHIVES)], "w:gz") as archive:
             archive.add(Path(name) / "appendonlydir", "appendonlydir")
