@@ -7,6 +7,7 @@ from matplotlib.cbook import get_sample_data
 from PIL import Image
 
 from genrecon.engine import Engine
+from genrecon.engine.graphs import Graphs
 from genrecon.engine.tiling import in_pieces
 from genrecon.operators import array_id, build
 from genrecon.schema.request import Request
@@ -231,3 +232,12 @@ def test_a_large_job_reports_progress_lets_others_by_and_can_be_cancelled(models
     for index in range(3):
         engine.cancel(f"large {index}")
     assert not engine.busy and not run_all(engine)
+
+
+def test_replayed_passes_of_the_denoiser_give_the_plain_result(models):
+    """A replay here reruns the first call's closure on the static tensors, so anything baked in shows."""
+    plain, replaying = (Engine(models, "cpu", dtype=torch.float32) for _ in range(2))
+    replaying.graphs = Graphs(lambda function: function)
+    wanted, found = (solved(each, *CASES["colour"]).images for each in (plain, replaying))
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+    assert replaying.graphs.captures == 2 and not replaying.graphs.failed

@@ -50,18 +50,25 @@ class Verdict(NamedTuple):
         return self.explained and self.better is None
 
 
-def spectral(operator: Operator, known: spectrum.Responses, target: Tensor, noise: Tensor) -> Steps[Evidence]:
-    """Under the Gaussian prior of natural images. `noise` [images, 1] is the declared variance, or 0."""
-    unit = target.square().mean(1, keepdim=True).sqrt().clamp(min=1e-30)
-    rest = spectrum.flat_fit(operator, torch.cat([(target / unit).float(), known.examples]))[1]
+def log_misfit(operator: Operator, known: spectrum.Responses, rest: Tensor) -> Steps[Tensor]:
+    """[rows]: log yᵀ K⁻¹ y under the Gaussian prior of natural images, less that under a white prior.
+
+    `rest` is what `flat_fit` leaves of y.
+    """
     ones = torch.ones_like(rest[:, :1])
     state = yield from wiener(Problem(operator, rest, RIDGE * ones), known.gain, ones, ITERATIONS)
-    # yᵀ K⁻¹ y, against the same with no correlation between pixels.
-    misfit = (state.dual * rest).sum(1) / (operator.precondition(rest, RIDGE * ones) * rest).sum(1).clamp(
-        min=1e-30
-    )
-    found, chance, usual = misfit.clamp(min=1e-12).log().split([len(target), 1, 1])
-    power, half = rest[: len(target)].square().mean(1), operator.m / 2
+    white = (operator.precondition(rest, RIDGE * ones) * rest).sum(1).clamp(min=1e-30)
+    return torch.log(((state.dual * rest).sum(1) / white).clamp(min=1e-12))
+
+
+def spectral(
+    operator: Operator, known: spectrum.Responses, baseline: Tensor, target: Tensor, noise: Tensor
+) -> Steps[Evidence]:
+    """`baseline` is the misfit of `known.examples`, and `noise` [images, 1] the declared variance, or 0."""
+    unit = target.square().mean(1, keepdim=True).sqrt().clamp(min=1e-30)
+    rest = spectrum.flat_fit(operator, (target / unit).float())[1]
+    found, (chance, usual) = (yield from log_misfit(operator, known, rest)), baseline
+    power, half = rest.square().mean(1), operator.m / 2
     varies = power > 1e-6 + 3 * (noise / unit**2)[:, 0]
     unexplained = (
         varies & (chance - found < SHARE * (chance - usual)) & (half * (chance - usual) > 10 * CLEAR)

@@ -265,7 +265,13 @@ class Engine:
     def _denoise(self, calls: list[tuple[Job, Denoise]]) -> None:
         start, (first, _) = time.monotonic(), calls[0]
         noisy, sigma = (torch.cat(parts) for parts in zip(*(call for _, call in calls), strict=True))
-        clean = first.prior.denoiser(noisy, sigma).split([len(call.sigma) for _, call in calls])
+        denoiser = first.prior.denoiser
+        whole = (
+            denoiser(noisy, sigma)
+            if self.graphs is None
+            else self.graphs.denoise(first.prior, denoiser, noisy, sigma)
+        )
+        clean = whole.split([len(call.sigma) for _, call in calls])
         self.denoising_seconds += time.monotonic() - start
         for (job, _), answer in zip(calls, clean, strict=True):
             self._resume(job, answer)

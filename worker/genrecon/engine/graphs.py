@@ -1,4 +1,4 @@
-"""Replays chunks as CUDA graphs, for a ladder of batch sizes."""
+"""Replays chunks of sampling and passes of the denoiser as CUDA graphs, for a ladder of batch sizes."""
 
 import logging
 from collections import OrderedDict
@@ -22,6 +22,7 @@ Capture = Callable[[Callable[[], Any]], Callable[[], Any]]
 
 # A structured operator joins a graph as a matrix if that has at most this many entries.
 LARGEST_DENSIFIED = 2**22
+MOST_REPLAYED_PIXELS = 2**19
 
 log = logging.getLogger(__name__)
 
@@ -98,23 +99,58 @@ class Graphs:
     ) -> tuple[Running, Tensor] | None:
         """The chunk's result, or None if the caller has to run it without a graph."""
         large = (not isinstance(b, DenseBasis) and b.rank * b.pixels > LARGEST_DENSIFIED for b, _ in segments)
-        if kind in self.failed or any(large):
+        if any(large):
             return None
-        rows, width = inputs[0].data.target.shape
-        key = (kind, rung(rows), width)
-        try:
+        width = inputs[0].data.target.shape[1]
+
+        def arguments() -> Any:
             from genrecon.inverse import grouped_matmul
 
-            tree = (grouped_matmul.make_table(segments, reduced), *inputs)
+            return grouped_matmul.make_table(segments, reduced), *inputs
+
+        def bound(table: Tensor, *static: Any) -> Callable[[], Any]:
+            from genrecon.inverse import grouped_matmul
+
+            projection = grouped_matmul.Tabled(table, segments[0][0].pixels, width, reduced)
+            grouped_matmul.check(projection, segments)
+            return partial(steps, projection, *static)
+
+        replayed: tuple[Running, Tensor] | None = self._replayed(kind, width, inputs[2], arguments, bound)
+        return replayed
+
+    def denoise(
+        self, kind: Hashable, denoiser: Callable[..., Tensor], noisy: Tensor, sigma: Tensor
+    ) -> Tensor:
+        """A pass over few pixels takes less time than its launches, so it is replayed."""
+        replayed: Tensor | None = None
+        if noisy[:, 0].numel() <= MOST_REPLAYED_PIXELS:
+            bound = partial(partial, denoiser)
+            replayed = self._replayed(kind, noisy.shape[1:], noisy, lambda: (noisy, sigma), bound)
+        return denoiser(noisy, sigma) if replayed is None else replayed
+
+    def _replayed(
+        self,
+        kind: Hashable,
+        shape: Hashable,
+        batch: Tensor,
+        arguments: Callable[[], Any],
+        bound: Callable[..., Callable[[], Any]],
+    ) -> Any:
+        """`bound` makes the function to capture from static copies of the arguments, which have `batch`'s
+        rows.
+        """
+        if kind in self.failed:
+            return None
+        rows = len(batch)
+        key = (kind, rung(rows), shape)
+        try:
+            tree = arguments()
             if key not in self._graphs:
                 static: Any = tree_map(lambda tensor: tensor.new_zeros(rung(rows), *tensor.shape[1:]), tree)
                 _fill(tree_leaves(static), tree_leaves(tree))
-                projection = grouped_matmul.Tabled(static[0], segments[0][0].pixels, width, reduced)
-                grouped_matmul.check(projection, segments)
-                function = partial(steps, projection, *static[1:])
-                self._graphs[key] = self._proven(function, tree_leaves(static), rows)
+                self._graphs[key] = self._proven(bound(*static), tree_leaves(static), rows)
         except Exception as error:
-            require_alive(inputs[0].steps.device)
+            require_alive(batch.device)
             if is_out_of_memory(error):
                 raise
             log.warning("No CUDA graph for %s; it runs step by step, more slowly", kind, exc_info=True)

@@ -126,7 +126,11 @@ def _judged_readings(
 ) -> JobSteps[list[Verdict]]:
     def weigh(other: Description) -> JobSteps[Evidence]:
         ready, known = yield from operators.prepared(other)
+        if ready.baseline is None:
+            ready.baseline = yield from conventions.log_misfit(ready.operator, known, known.examples)
         noise = readings.variance.total.nan_to_num(0)
-        return (yield from conventions.spectral(ready.operator, known, readings.target, noise))
+        return (
+            yield from conventions.spectral(ready.operator, known, ready.baseline, readings.target, noise)
+        )
 
     return (yield from judged(described, (yield from weigh(described)), weigh))

@@ -36,6 +36,7 @@ class Prepared:
     fingerprint: str
     nbytes: int
     responses: Responses | None = None
+    baseline: torch.Tensor | None = None  # for `conventions.spectral`
 
 
 @dataclass(frozen=True, eq=False)

@@ -122,7 +122,7 @@ def responses(operator: Operator, device: torch.device) -> Steps[Responses]:
     # With random phases alone, every frequency has exactly its share.
     phases = torch.fft.rfft2(torch.randn(draws, *operator.shape, generator=random, device=device)).sgn()
     white = opponent(torch.fft.irfft2(phases, operator.shape[1:], norm="ortho"), inverse=True)
-    signal, examples = [], [unrelated[0]]
+    signal, examples = [], [flat_fit(operator, unrelated[:1])[1][0]]
     for exponent in (0.0, *EXPONENTS):
         draw = filtered(white, power(operator.shape, exponent, device).sqrt()) if exponent else white
         readings = flat_fit(operator, operator.forward(draw.flatten(1)))[1]
