@@ -135,9 +135,11 @@ def test_a_wrong_convention_is_named(engine, truth, sensing, m, said, named):
 
 
 @pytest.mark.parametrize(("model", "level"), [("natural", 0.0), ("natural", 0.5), ("mnist-vae", 0.0)])
-def test_a_blank_image_comes_back_with_no_warning(engine, model, level):
+@pytest.mark.parametrize(("kind", "noise_std"), [("gaussian", None), ("mask", None), ("hadamard", 0.01)])
+def test_a_blank_image_comes_back_with_no_warning(engine, model, level, kind, noise_std):
     truth = np.full((1, 1, 28, 28), level)
-    result = solved(engine, truth, {"kind": "gaussian", "seed": 0}, 700, model=model)
+    sensing = {"kind": kind} | ({} if kind == "hadamard" else {"seed": 0})
+    result = solved(engine, truth, sensing, 700, model=model, noise_std=noise_std)
     assert abs(result.images - truth).mean() < 0.02
     assert not codes(result)
 

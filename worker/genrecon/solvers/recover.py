@@ -103,7 +103,10 @@ def recover(
     guess: Guess | None = None,
 ) -> Steps[Recovered]:
     """`on_round` is called for each pass of the denoiser over the images."""
-    unit = readings.target.square().mean(1, keepdim=True).sqrt().clamp(min=1e-30)
+    # Readings may be all zeros, while their noise or the range is not.
+    low, high = settings.pixel_range or (0.0, 0.0)
+    power = (readings.target.square() + readings.variance.total.nan_to_num(0)).mean(1, keepdim=True)
+    unit = power.sqrt().clamp(min=max(1e-30, 1e-6 * (high - low)))
     target, given = (readings.target / unit).float(), readings.variance
     unknown = bool(given.scale.isnan().any())
     variance = Variance((given.known / unit**2).float(), given.shape, (given.scale / unit**2).float())
