@@ -103,7 +103,7 @@ class ScriptedEngine:
         }
 
     def bytes_for(self, request):
-        return {FILLS_THE_MEMORY: 0.9, EXCEEDS_THE_MEMORY: 1.1}.get(request.seed, 0) * self.memory
+        return {FILLS_THE_MEMORY: 0.6, EXCEEDS_THE_MEMORY: 1.1}.get(request.seed, 0) * self.memory
 
 
 def main(lease, grace, hang_timeout, gate):

@@ -87,7 +87,7 @@ class Sizes:
             rows, total = rows or 2048, torch.cuda.get_device_properties(device).total_memory
             return cls(rows, min(rows, 512), 25, 2**19, 2**21, 2**22, memory or total // 4)
         rows, total = rows or 64, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return cls(rows, min(rows, 32), 10, 2**13, 2**17, 544**2, memory or min(total // 4, 2**33))
+        return cls(rows, min(rows, 32), 10, 2**13, 2**17, 544**2, memory or min(total // 3, 2**33))
 
 
 def prepare(device: torch.device) -> None:

@@ -1,7 +1,9 @@
 """The engine's thread: takes orders, advances the batch, and leaves outcomes for the bridge."""
 
+import ctypes
 import gc
 import logging
+import platform
 import signal
 import sys
 import time
@@ -24,6 +26,9 @@ log = logging.getLogger(__name__)
 
 LOOK_FOR_MODELS = 2.0
 REPORT_EVERY = 0.1
+M_ARENA_MAX = -8
+# Of the budget, for the libraries and the model that a first job loads, and for the heap's fragments.
+OVERHEAD = 2**28
 # An upload is held as it came, in double precision, and on the device.
 UPLOAD_COPIES = 4
 TOO_LARGE = (
@@ -50,6 +55,9 @@ class Runner:
         """
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
+        if platform.libc_ver()[0] == "glibc":
+            # With an arena for each thread, what one thread frees is of no use to another.
+            ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)
         self._bridge.start()
         crashed = True
         try:
@@ -80,7 +88,7 @@ class Runner:
 
     def _work(self, registry: "Registry", engine: "Engine") -> None:
         state = self._state
-        look_at, admission = 0.0, Admission(engine.memory)
+        look_at, admission = 0.0, Admission(engine.memory - min(OVERHEAD, engine.memory // 4))
         while (now := time.monotonic()) < self._stop_at and (engine.busy or state.phase == "working"):
             if not self._bridge.alive:
                 raise RuntimeError("the thread that talks to Redis has died")
