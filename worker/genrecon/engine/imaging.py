@@ -18,8 +18,10 @@ from genrecon.schema.arrays import Upload
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
 from genrecon.schema.sampler import AnnealedLangevin
+from genrecon.solvers.coarse import with_coarse_prior
 from genrecon.solvers.readings import interpret, with_noise
 from genrecon.solvers.recover import EFFORTS, Guess, Readings, Settings, recover
+from genrecon.solvers.steps import through
 
 # The arrays of an image's size that the solver holds at its largest, in single precision.
 LIVE_ARRAYS = 30
@@ -78,6 +80,8 @@ def solve(
         random = torch.Generator(prior.device).manual_seed(stream_seed(request, 2, first))
         guess = None if start is None else _guess(start, some, prior.device)
         steps = recover(ready.operator, known, readings, settings, random, on_round, guess)
+        if prior.model.generator is None:
+            steps = through(steps, with_coarse_prior)
         recovered = yield from in_pieces(steps, tile, prior.denoiser.margin)
         if start is None:
             own = yield from _judged_readings(

@@ -1,27 +1,18 @@
 """Cuts a solver's calls of the denoiser into pieces of bounded memory and time."""
 
 import math
+from functools import partial
 from itertools import product
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from genrecon.solvers.steps import Denoise, Steps, T
+from genrecon.solvers.steps import Denoise, Steps, T, through
 
 
 def in_pieces(steps: Steps[T], pixels: int, margin: int) -> Steps[T]:
     """The same steps, with no call over `pixels` positions. Tiles overlap by `margin` on each side."""
-    answer: Any = None
-    try:
-        while True:
-            asked = steps.send(answer)
-            answer = (yield None) if asked is None else (yield from _denoised(asked, pixels, margin))
-    except StopIteration as end:
-        result: T = end.value
-        return result
-    finally:
-        steps.close()
+    return through(steps, partial(_denoised, pixels=pixels, margin=margin))
 
 
 def _denoised(asked: Denoise, pixels: int, margin: int) -> Steps[Tensor]:

@@ -14,7 +14,7 @@ from genrecon.solvers.splitting import Problem, Split, advance, normals
 from genrecon.solvers.steps import Steps
 
 # The denoiser's level where A sees everything, for a photograph of the usual amplitude.
-LEVEL, USUAL_AMPLITUDE = 0.13, 0.3
+LEVEL, USUAL_AMPLITUDE = 0.14, 0.3
 HIGHEST_LEVEL = 0.7
 # A direction counts as seen if its noise is below this.
 SEEN = 0.1

@@ -25,7 +25,7 @@ DARK = 0.03
 # The size of the perturbation by which the twin's readings differ, on [-1, 1].
 PROBE = 0.03
 # A denoiser's prior leaves some texture unexplained, which would pass for noise. Fitted on Set14.
-CAUTION = 0.87
+CAUTION = 0.82
 # One step of Fisher scoring may divide the variance by this at most, since too little noise does most harm.
 STEEPEST_FALL = 30.0
 # The side of a window, the quantile that counts as flat, and the least share of its energy that is noise.
@@ -133,7 +133,8 @@ def fit_noise(
     both = problem.repeated(2)._replace(target=torch.cat([problem.target, problem.target + probe]))
     turn = 0
     for _ in range(updates):
-        sigma = yield from level(problem._replace(noise=variance.total))
+        # A higher level passes noise off as the image, so this one rises less with the noise than ADMM's own.
+        sigma = yield from level(problem._replace(noise=variance.total / 4))
         both = both._replace(noise=variance.total.repeat(2, 1))
         twins = twins.at(sigma.repeat(2, 1), power=2, copies=2)
         for _ in range(2):

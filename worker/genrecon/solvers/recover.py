@@ -26,9 +26,9 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(1, Schedule(7, 3, 1.0, 0.55, 0.3), 6),
-    "normal": Effort(3, Schedule(36, 24, 1.2, 1.0, 0.7), 10),
-    "best": Effort(4, Schedule(200, 170, 1.5, 1.0, 0.8), 30),
+    "fast": Effort(1, Schedule(7, 4, 1.0, 0.8, 0.5), 6),
+    "normal": Effort(3, Schedule(36, 24, 1.8, 1.0, 0.7), 10),
+    "best": Effort(4, Schedule(200, 170, 2.0, 1.0, 0.8), 30),
 }
 # An unknown noise starts no lower than this times the prior's amplitude, so that nothing is over-amplified.
 FIRST_NOISE = 1e-3

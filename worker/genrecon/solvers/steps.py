@@ -31,3 +31,17 @@ def run(steps: Steps[T], denoiser: Callable[[Tensor, Tensor], Tensor] | None = N
             result: T = end.value
             return result
         answer = None if asked is None or denoiser is None else denoiser(*asked)
+
+
+def through(steps: Steps[T], answered: Callable[[Denoise], Steps[Tensor]]) -> Steps[T]:
+    """The same steps, with each call of the denoiser going through `answered`."""
+    answer: Any = None
+    try:
+        while True:
+            asked = steps.send(answer)
+            answer = (yield None) if asked is None else (yield from answered(asked))
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    finally:
+        steps.close()

@@ -1,0 +1,139 @@
+"""Speed at real size, warm: by image size, by operator, and through each interface."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import httpx
+import numpy as np
+import sigpy.mri
+from matplotlib.cbook import get_sample_data
+from PIL import Image
+
+from benchmarks.scenes import operator_for, print_table, usual_operators
+from genrecon.cli.local import local_server
+from genrecon.client import Client
+from genrecon.engine import Engine
+from genrecon.operators import array_id
+from genrecon.schema.arrays import Array
+from genrecon.schema.request import Request
+
+Row = list[object]
+
+
+def photograph(height: int, width: int, mode: str = "L") -> Array:
+    with get_sample_data("grace_hopper.jpg") as file:
+        return (
+            np.atleast_3d(Image.open(file).convert(mode).resize((width, height))).transpose(2, 0, 1)[None]
+            / 255
+        )
+
+
+def timed(work: Callable[[], object], repeats: int = 1) -> float:
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - start)
+    return float(np.median(seconds))
+
+
+def blocks(images: Array) -> tuple[Array, dict[str, Any]]:
+    """Readings at 10%, and the request's other fields."""
+    sensing, (channels, height, width) = {"kind": "gaussian", "seed": 0, "block": 32}, images.shape[1:]
+    y = operator_for(sensing, images, 102 * channels * -(-height // 32) * -(-width // 32)).measure(images)
+    return y, {"model": "natural", "sensing": sensing, "shape": images.shape[1:]}
+
+
+def sizes(client: Client) -> Iterator[Row]:
+    def sent(images: Array, repeats: int, **more: Any) -> float:
+        y, fields = blocks(images)
+        return timed(lambda: client.reconstruct(y, **fields, **more), repeats)
+
+    sent(photograph(256, 256), 1, effort="fast")
+    for side, repeats in ((64, 3), (256, 3), (512, 1), (1024, 1)):
+        image = photograph(side, side)
+        yield [f"{side}², grey", sent(image, repeats, effort="fast"), sent(image, repeats)]
+    for name, images in (
+        ("301 × 477, colour", photograph(301, 477, "RGB")),
+        ("64 images of 64² in one job", photograph(64, 64).repeat(64, 0)),
+    ):
+        yield [name, sent(images, 1, effort="fast"), sent(images, 1)]
+    y, fields = blocks(photograph(64, 64))
+
+    def apart(effort: str) -> None:
+        for submission in [client.submit(y, **fields, effort=effort) for _ in range(64)]:
+            submission.result()
+
+    yield ["the same in 64 jobs", timed(lambda: apart("fast")), timed(lambda: apart("normal"))]
+    yield ["2048², colour", sent(photograph(2048, 2048, "RGB"), 1, effort="fast"), ""]
+
+
+def operators(engine: Engine) -> Iterator[Row]:
+    image, lines = photograph(256, 256), np.zeros((256, 256), bool)
+    lines[::4] = lines[116:140] = True
+    maps = sigpy.mri.birdcage_maps((8, 256, 256))
+    coils = {"kind": "fourier", "mask": array_id(lines), "centered": True, "coils": array_id(maps)}
+    for name, (sensing, m, arrays) in (
+        usual_operators(256) | {"MRI, 8 coils": (coils, None, (lines, maps))}
+    ).items():
+        y = operator_for(sensing, image, m, *arrays).measure(image)
+
+        def solve(effort: str, y: Array = y, sensing: dict = sensing, arrays: tuple = arrays) -> float:
+            request = Request(
+                model="natural", shape=(1, 256, 256), measurements=y, sensing=sensing, effort=effort
+            )
+            return timed(lambda: engine.reconstruct(request, *arrays))
+
+        first, fast, before = solve("fast"), solve("fast"), engine.denoising_seconds
+        normal = solve("normal")
+        yield [name, first, fast, normal, f"{1 - (engine.denoising_seconds - before) / normal:.0%}"]
+
+
+def interfaces(engine: Engine, client: Client, url: str) -> Iterator[Row]:
+    for side in (64, 256, 1024):
+        y, fields = blocks(photograph(side, side))
+        fields["effort"], repeats = "fast", 3 if side < 1024 else 1
+
+        def plain(body: dict = fields | {"measurements": y.tolist()}) -> None:
+            job = httpx.post(
+                f"{url}/reconstruct", json=body, headers={"Prefer": "wait=120"}, timeout=200
+            ).json()
+            httpx.get(f"{url}/jobs/{job['id']}/result", timeout=200).raise_for_status().json()
+
+        with TemporaryDirectory() as folder:
+            file = Path(folder) / "request.json"
+            file.write_text(json.dumps(body))
+            command = [sys.executable, "-m", "genrecon.cli", "reconstruct", file, "--out", f"{folder}/x.png"]
+            ways = (
+                lambda: engine.reconstruct(Request(measurements=y, **fields)),  # noqa: B023
+                lambda: client.reconstruct(y, **fields),  # noqa: B023
+                plain,
+                lambda: subprocess.run([*command, "--url", url], check=True, capture_output=True),  # noqa: B023
+            )
+            yield [f"{side}²", *(timed(way, repeats) for way in ways)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", default=["sizes", "operators", "interfaces"])
+    only, engine = parser.parse_args().only, Engine()
+    if "operators" in only:
+        header = ["256², in the library", "`fast`, first", "`fast`", "`normal`", "outside the denoiser"]
+        print_table(header, operators(engine))
+    with local_server() as server, Client(server.url) as client:
+        if "sizes" in only:
+            print_table(["blocks at 10%, over HTTP", "`fast`", "`normal`"], sizes(client))
+        if "interfaces" in only:
+            header = ["`fast`", "library", "client", "plain JSON", "command, with a server"]
+            print_table(header, interfaces(engine, client, server.url))
+
+
+if __name__ == "__main__":
+    main()
