@@ -16,6 +16,7 @@ from genrecon.operators import Operator
 from genrecon.schema import sensing as kinds
 from genrecon.schema.base import Shape
 from genrecon.solvers import spectrum
+from genrecon.solvers.recover import STRONG_NOISE
 from genrecon.solvers.splitting import Problem
 from genrecon.solvers.steps import Steps
 from genrecon.solvers.wiener import wiener
@@ -24,6 +25,8 @@ from genrecon.solvers.wiener import wiener
 BETTER = 1.3
 # y is unexplained below this share of the usual evidence, less what a right request may lose by bad luck.
 SHARE, LUCK = 0.15, 4.0
+# What the likeness of the three channels adds, which a wrong operator keeps.
+COLOUR_SHARE = 0.25
 # The least evidence by which another convention must win.
 CLEAR = 6.0
 # Of the Wiener estimate that measures the misfit. The ridge makes it tolerate some noise.
@@ -69,18 +72,21 @@ def spectral(
     rest = spectrum.flat_fit(operator, (target / unit).float())[1]
     found, (chance, usual) = (yield from log_misfit(operator, known, rest)), baseline
     power, half = rest.square().mean(1), operator.m / 2
+    share = SHARE + COLOUR_SHARE * (operator.shape[0] == 3)
     varies = power > 1e-6 + 3 * (noise / unit**2)[:, 0]
     unexplained = (
-        varies & (chance - found < SHARE * (chance - usual)) & (half * (chance - usual) > 10 * CLEAR)
+        varies & (chance - found < share * (chance - usual)) & (half * (chance - usual) > 10 * CLEAR)
     )
     clear = torch.full_like(found, max(CLEAR, half * math.log(BETTER)))
     return Evidence(half * (chance - found) * varies, clear, unexplained, varies, power <= 1e-8)
 
 
-def under_generator(found: Marginal, drowned: Tensor) -> Evidence:
-    """`drowned` [images] marks those whose declared noise hides the signal."""
-    margin, usual, testable = found.margin[:, 0], found.usual_margin[:, 0], ~found.uniform[:, 0] & ~drowned
-    unexplained = testable & (margin < SHARE * usual - LUCK) & (usual > 2 * CLEAR)
+def under_generator(found: Marginal, declared: Tensor) -> Evidence:
+    """`declared` [images, 1] is the noise's variance, or 0."""
+    margin, usual = found.margin[:, 0], found.usual_margin[:, 0]
+    testable = (~found.uniform & (found.spread > 3 * declared))[:, 0]
+    noisy = ((found.noise > 2 * declared + STRONG_NOISE * found.spread) & (found.support > 2 * CLEAR))[:, 0]
+    unexplained = testable & (noisy | (margin < SHARE * usual - LUCK) & (usual > 2 * CLEAR))
     return Evidence(
         margin * testable,
         torch.full_like(margin, CLEAR),

@@ -19,7 +19,7 @@ from genrecon.engine.operators import LIGHT, Description, Operators
 from genrecon.engine.report import report
 from genrecon.engine.waves import Sampling
 from genrecon.inverse.factored import Factored
-from genrecon.inverse.marginal import marginal
+from genrecon.inverse.marginal import DECISIVE, marginal
 from genrecon.inverse.observed import Observed, observe
 from genrecon.inverse.prior import Prior
 from genrecon.schema import limits
@@ -121,11 +121,8 @@ def _generated(job: Job, request: Request, operators: Operators, sizes: Sizes) -
 def _observed(factored: Factored, request: Request, prior: Prior) -> tuple[Observed, Evidence]:
     observed = observe(factored, request, prior.device)
     found = marginal(observed, prior)
-    signal = ((observed.target - observed.blank).square() / observed.noise_shape).median(1).values
-    evidence = conventions.under_generator(
-        found, drowned=(observed.noise[:, 0] > 0.5 * signal) & bool(request.noise_std)
-    )
-    return observed.with_estimate(found.noise, found.decisive), evidence
+    evidence = conventions.under_generator(found, observed.noise.nan_to_num(0) * bool(request.noise_std))
+    return observed.with_estimate(found.noise, found.support > DECISIVE), evidence
 
 
 def fraction(job: Job, sampling: Sampling | None) -> float:

@@ -23,7 +23,8 @@ class Marginal(NamedTuple):
     """[images, 1] each."""
 
     noise: Tensor  # the most likely variance of a coordinate whose `noise_shape` is 1
-    decisive: Tensor  # bool
+    support: Tensor  # the log likelihood that this noise gains over none
+    spread: Tensor  # the variance, in the same units, that the best uniform image leaves
     margin: Tensor  # the log likelihood, less that of a uniform image under white noise
     usual_margin: Tensor  # what the model's own images give
     uniform: Tensor  # bool: a uniform image explains y exactly
@@ -65,7 +66,8 @@ def marginal(observed: Observed, prior: Prior) -> Marginal:
     usual = white(mean) + white(loadings).sum() + (rest / shape).mean()
     return Marginal(
         (contrast.gather(1, best) * ratios[best]).float(),
-        highest - likelihood[:, :1] > DECISIVE,
+        highest - likelihood[:, :1],
+        left.float(),
         highest - chance(left),
         (-(basis.rank + log_determinant[0]) / 2 - chance(usual)).expand_as(highest),
         left < 1e-8 * usual,
