@@ -16,7 +16,7 @@ Denoiser = Callable[[Tensor, Tensor], Tensor]
 
 def normalised(operator: Operator, y: Array) -> tuple[Operator, Tensor]:
     """The operator for tensors, and the readings [images, m] in its units."""
-    target = operator.fold(np.atleast_2d(y))[0] / operator.scale
+    target = operator.to_real(np.atleast_2d(y))[0] / operator.scale
     return operator.to(torch.device("cpu")), torch.tensor(target, dtype=torch.float32)
 
 

@@ -47,7 +47,7 @@ def test_the_factors_give_the_coordinates_and_the_loss(name):
     residual = (basis.forward(torch.tensor(other).float().flatten(1)) - noisy.target).double()
     loss = float((residual.square() / noisy.noise_shape).sum()) * noisy.unit**2 + noisy.outside[0]
     wanted = (
-        (operator.fold(y)[0] - operator.scale * operator.forward(pixel_range.pixels(other).reshape(1, -1)))
+        (operator.to_real(y)[0] - operator.scale * operator.forward(pixel_range.pixels(other).reshape(1, -1)))
         ** 2
     ).sum()
     assert loss == pytest.approx(wanted, rel=1e-4)

@@ -59,7 +59,7 @@ def test_each_kind_is_what_the_docs_say_in_every_layout(spec, shape):
             wanted = matrix @ flatten(x, layout)
         np.testing.assert_allclose(y, wanted, atol=1e-12)
         np.testing.assert_allclose((operator.patterns() * x).sum((1, 2, 3)), y, atol=1e-12)
-        np.testing.assert_allclose(operator.fold(y[None])[0][0], operator.matrix() @ x.ravel(), atol=1e-12)
+        np.testing.assert_allclose(operator.to_real(y[None])[0][0], operator.matrix() @ x.ravel(), atol=1e-12)
 
 
 def test_the_streams_never_change():

@@ -58,8 +58,8 @@ class Block(nn.Module):
         nn.init.zeros_(self.second.weight)
 
     def forward(self, features: Tensor, level: Tensor) -> Tensor:
-        hidden = self.first(silu(features)) * (1 + self.gain(level))[:, :, None, None]
-        return cast(Tensor, features + self.second(silu(hidden)))
+        hidden = self.first(silu(features)).mul_((1 + self.gain(level))[:, :, None, None])
+        return cast(Tensor, self.second(silu(hidden, inplace=True)).add_(features))
 
 
 class Denoiser(nn.Module):
@@ -101,7 +101,7 @@ class Denoiser(nn.Module):
             features = next(blocks)(down(features), level)
         features = next(blocks)(features, level)
         for up in self.up:
-            features = next(blocks)(up(features) + skips.pop(), level)
+            features = next(blocks)(up(features).add_(skips.pop()), level)
         detail: Tensor = self.leave(silu(features))[:, :, :height, :width]
         return 0.25 * shrink * shrink * noisy + 0.5 * spread * shrink * detail.float()
 

@@ -125,7 +125,7 @@ class Operator(ABC):
         return self._mapped(lambda array: to_torch(array, device))
 
     def without_arrays(self) -> Self:
-        """A copy that can only `fold`, and keeps no matrix alive."""
+        """A copy that can only `to_real`, and keeps no matrix alive."""
         return self._mapped(lambda array: None)
 
     def prepare(self) -> None:  # noqa: B027 (most operators need none)
@@ -176,7 +176,7 @@ class Operator(ABC):
         total = self.scale * self._mapped(np.abs).forward(flat)
         return np.asarray(np.stack([total + signed, total - signed], axis=2).reshape(len(flat), -1) / 2)
 
-    def fold(self, readings: Array) -> tuple[Array, float]:
+    def to_real(self, readings: Array) -> tuple[Array, float]:
         """The real vectors A x from the instrument's readings, and the factor by which the noise grows."""
         # Of split patterns only the differences are used, because they cancel ambient light.
         return (readings[:, 0::2] - readings[:, 1::2], math.sqrt(2)) if self.split else (readings, 1.0)

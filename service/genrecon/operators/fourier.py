@@ -84,7 +84,7 @@ class Fourier(Operator):
         parts = np.concatenate([images.real, images.imag], axis=1) if self.is_complex else images
         return np.asarray(_joined(super().readings(parts)))
 
-    def fold(self, readings: Array) -> tuple[Array, float]:
+    def to_real(self, readings: Array) -> tuple[Array, float]:
         return _parts(readings + 0j, len(readings)), 1.0
 
     def patterns(self) -> Array:

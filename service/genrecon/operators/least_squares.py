@@ -18,7 +18,7 @@ def least_squares(operator: Operator, readings: Array, noise_std: float = 0.0) -
 
     Of a complex image it is the magnitude.
     """
-    folded, growth = operator.fold(readings)
+    folded, growth = operator.to_real(readings)
     y, ones = folded / operator.scale, np.ones((1, math.prod(operator.shape)))
     if operator.support is not None:
         ones = ones * operator.support

@@ -24,7 +24,7 @@ from genrecon.solvers.wiener import wiener
 # Another convention is named if it divides the variance of what is left unexplained by this.
 BETTER = 1.3
 # y is unexplained below this share of the usual evidence, less what a right request may lose by bad luck.
-SHARE, LUCK = 0.15, 4.0
+SHARE, LUCK = 0.15, 4.75
 # What the likeness of the three channels adds, which a wrong operator keeps.
 COLOUR_SHARE = 0.25
 # The least evidence by which another convention must win.

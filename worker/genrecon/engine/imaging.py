@@ -69,7 +69,7 @@ def solve(
         some = slice(first, first + group)
         described = Description.of(request, job.arrays, first)
         ready, known = yield from operators.prepared(described)
-        readings, calibration = interpret(request, some, ready.operator, ready.fold, known)
+        readings, calibration = interpret(request, some, ready.operator, ready.to_real, known)
         if start is not None and estimated:
             readings = with_noise(readings, calibration, start.summary.resolved.noise_std[some])
         yield None
@@ -121,7 +121,7 @@ def judged_by_spectrum(
 ) -> JobSteps[list[Verdict]]:
     described = Description.of(request, arrays)
     ready, known = yield from operators.prepared(described)
-    readings, _ = interpret(request, slice(None), ready.operator, ready.fold, known)
+    readings, _ = interpret(request, slice(None), ready.operator, ready.to_real, known)
     return (yield from _judged_readings(described, readings, operators))
 
 

@@ -32,7 +32,7 @@ class Prepared:
     """An operator for the solvers in image space."""
 
     operator: Operator  # on the device
-    fold: Callable[[Array], tuple[Array, float]]
+    to_real: Callable[[Array], tuple[Array, float]]
     fingerprint: str
     nbytes: int
     responses: Responses | None = None
@@ -99,7 +99,7 @@ class Operators:
             operator.prepare()
             # Most arrays take half as much on the device.
             return Prepared(
-                operator, host.without_arrays().fold, host.fingerprint(), host.nbytes + 8 * host.m
+                operator, host.without_arrays().to_real, host.fingerprint(), host.nbytes + 8 * host.m
             )
 
         ready = yield from self._cached(("prepared", described.key), make, described.size > LIGHT)

@@ -47,7 +47,7 @@ def solve(job: Job, operators: Operators, sizes: Sizes) -> JobSteps[Result]:
     offsets = np.full(len(request.measurements), request.offset if isinstance(request.offset, float) else 0.0)
     if request.offset == "auto":
         ready, known = yield from operators.prepared(Description.of(request, job.arrays))
-        offsets = interpret(request, slice(None), ready.operator, ready.fold, known)[1].offset
+        offsets = interpret(request, slice(None), ready.operator, ready.to_real, known)[1].offset
     plain = request.model_copy(
         update={"measurements": request.measurements - offsets[:, None], "offset": 0.0}
     )

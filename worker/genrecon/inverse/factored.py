@@ -42,7 +42,7 @@ class Factored:
     singular: Tensor  # [rank]
     solve: Solver
     white: Tensor  # t of an image that is 1 everywhere
-    fold: Callable[[Array], tuple[Array, float]]
+    to_real: Callable[[Array], tuple[Array, float]]
     incoherent: bool
     fingerprint: str
     nbytes: int
@@ -61,14 +61,14 @@ def factor(operator: Operator, device: torch.device) -> Factored:
         )
         basis, solve = DenseBasis(rows.to(device, torch.float32)), partial(_solve_dense, left, singular)
         ones, nbytes = matrix.sum(1)[None], left.nbytes + rows.nbytes // 2
-    fold = operator.without_arrays().fold
+    to_real = operator.without_arrays().to_real
     # A blur has no null space to speak of, but noise leaves only its strongest directions.
     strong = singular > singular.quantile(0.9) / WELL_MEASURED
     incoherent = isinstance(basis, DenseBasis) and is_incoherent(
         basis.rows[strong.to(device)], operator.shape
     )
     white = solve(ones)[0][0]
-    return Factored(basis, singular, solve, white, fold, incoherent, operator.fingerprint(), nbytes)
+    return Factored(basis, singular, solve, white, to_real, incoherent, operator.fingerprint(), nbytes)
 
 
 def _separable(operator: Separable, device: torch.device) -> tuple[Basis, Tensor, Solver]:

@@ -71,7 +71,7 @@ def observe(operator: Factored, request: Request, device: torch.device) -> Obser
     pixel_range = PixelRange(*request.pixel_range)
     half = pixel_range.half * (request.gain if isinstance(request.gain, float) else 1.0)
     noise_std = request.noise_std if request.noise == "gaussian" else None
-    y, gain = operator.fold(request.measurements)
+    y, gain = operator.to_real(request.measurements)
     coordinates, outside = operator.solve(torch.tensor(y))
     target = coordinates / half + pixel_range.zero * operator.white
     typical = operator.singular.median()

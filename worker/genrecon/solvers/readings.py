@@ -33,13 +33,13 @@ def interpret(
     request: Request,
     images: slice,
     operator: Operator,
-    fold: Callable[[Array], tuple[Array, float]],
+    to_real: Callable[[Array], tuple[Array, float]],
     known: spectrum.Responses,
 ) -> tuple[Readings, Calibration]:
     y, device = request.measurements[images], known.noise.device
     offset = np.full(len(y), request.offset if isinstance(request.offset, float) else 0.0)
     gain = request.gain if isinstance(request.gain, float) else 1.0
-    folded, noise_gain = fold(y - offset[:, None])
+    folded, noise_gain = to_real(y - offset[:, None])
     unit, plain = gain * operator.scale, folded.shape == y.shape
     target = torch.tensor(folded, dtype=torch.float64, device=device) / unit
     constant = spectrum.flat_fit(operator, torch.ones(1, operator.m, device=device))[1]
