@@ -67,7 +67,9 @@ def test_the_command_follows_the_recipe_on_the_pictures_in_the_order_of_their_na
 
 def test_fine_tuning_learns_a_narrow_kind_of_image_and_leaves_its_base_alone(models_dir):
     np.save("stripes.npy", stripes(8))
-    run("train stripes.npy --name stripes --from cifar10-vae --crop 16 --steps 30 --rate 1e-3 --device cpu")
+    assert DenoiserSettings.choose(fine_tuning=True).augment
+    short = "--crop 16 --steps 30 --rate 1e-3 --no-augment --device cpu"
+    run(f"train stripes.npy --name stripes --from cifar10-vae {short}")
     registry, clean = Registry([models_dir]), torch.tensor(stripes(4, seed=1)) / 127.5 - 1
     noisy = clean + 0.3 * torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
     before, after = (

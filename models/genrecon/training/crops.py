@@ -18,7 +18,7 @@ class Crops:
     """Draws batches [count, C, side, side] in [-1, 1] from uint8 pictures [C, H, W].
 
     `drawn` is the share of crops that come from synthetic scenes. With `augment`, the pictures are also
-    shrunk, turned and changed in contrast, which suits a general prior and not a specialised one.
+    shrunk, turned and changed in contrast, which keeps a few of them from being memorised.
     """
 
     def __init__(

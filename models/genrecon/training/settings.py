@@ -12,8 +12,8 @@ from genrecon.schema.manifest import Multipliers
 Kind = Literal["vae", "dcgan"]
 
 
-# A specialised prior is shown its own images alone, as they are.
-FINE_TUNING = {"width": None, "multipliers": None, "steps": 4000, "rate": 2e-4, "drawn": 0, "augment": False}
+# A specialised prior is shown its own images alone. Augmentation stays: without it, 25 pictures overfit.
+FINE_TUNING = {"width": None, "multipliers": None, "steps": 4000, "rate": 2e-4, "drawn": 0}
 
 
 class Options(Contract):
