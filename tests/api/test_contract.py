@@ -137,7 +137,8 @@ def test_a_diverging_job_fails_alone_and_the_metrics_count_it(http):
 def test_models_and_samplers(http):
     models = {model["name"]: model for model in http.get("/models").json()}
     assert (models["mnist-vae"]["shape"], models["mnist-vae"]["latent"]) == ([1, 28, 28], 32)
-    assert len(models) == 4 and all(model["workers"] == 1 for model in models.values())
+    assert (models["natural"]["shape"], models["natural"]["latent"]) == (None, None)
+    assert len(models) == 5 and all(model["workers"] == 1 for model in models.values())
     samplers = http.get("/samplers").json()
     assert [sampler["name"] for sampler in samplers] == list(ALL_SPECS)
     assert all(

@@ -54,7 +54,10 @@ CASES = {
     "measurements": (lambda: job(measurements=ones(20_000_000)), "max_measurements"),
     "steps": (lambda: job(steps=10**7), "max_steps"),
     "work": (lambda: job(sampler={"steps": 10**6, "chains": 4096}), "max_work"),
-    "draws": (lambda: job(sampler={"steps": 10**6, "chains": 100, "thin": 1}), "max_result_bytes"),
+    "draws": (
+        lambda: job(sampler={"steps": 10**6, "chains": 100, "thin": 1, "burn_in": 0}),
+        "max_result_bytes",
+    ),
 }
 
 
