@@ -101,7 +101,9 @@ def interfaces(engine: Engine, client: Client, url: str) -> Iterator[Row]:
         y, fields = blocks(photograph(side, side))
         fields["effort"], repeats = "fast", 3 if side < 1024 else 1
 
-        def plain(body: dict = fields | {"measurements": y.tolist()}) -> None:
+        body = fields | {"measurements": y.tolist()}
+
+        def plain(body: dict = body) -> None:
             job = httpx.post(
                 f"{url}/reconstruct", json=body, headers={"Prefer": "wait=120"}, timeout=200
             ).json()
