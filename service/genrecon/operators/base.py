@@ -88,6 +88,11 @@ class Operator(ABC):
         return False
 
     @property
+    def has_spectral_gaps(self) -> bool:
+        """Whether some low frequencies may be wholly unseen."""
+        return False
+
+    @property
     def support(self) -> Batch | None:
         """[n]: false where the image is known to be zero."""
         return None

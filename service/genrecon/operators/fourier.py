@@ -35,6 +35,10 @@ class Fourier(Operator):
         return self.maps is None
 
     @property
+    def has_spectral_gaps(self) -> bool:
+        return self.maps is None
+
+    @property
     def iterations(self) -> int:
         return 4
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 MIB = 2**20
 HOUR = 3600
 # Passes of the denoiser that the plug-and-play solver takes at each effort.
-SOLVER_PASSES = {"fast": 11, "normal": 48, "best": 216}
+SOLVER_PASSES = {"fast": 12, "normal": 52, "best": 216}
 
 
 def _limit(default: int, meaning: str) -> int:

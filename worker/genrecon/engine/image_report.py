@@ -87,7 +87,9 @@ def image_report(
     if start is not None and start.summary.resolved.refinement[0] == "residual":
         # Each step knows something that the other does not, so the one that is surer of itself counts more.
         earlier_std = start.std.reshape(std.shape)
-        own, other = (np.square(each, dtype=np.float64).mean(1, keepdims=True) ** 2 for each in (std, earlier_std))
+        own, other = (
+            np.square(each, dtype=np.float64).mean(1, keepdims=True) ** 2 for each in (std, earlier_std)
+        )
         share = (own / (own + other + 1e-300)).clip(max=0.5).astype(np.float32)
         images = images + share * (start.images.reshape(images.shape) - images)
         # Draws this short miss a thumbnail's coarse uncertainty, and the residual step misses ADMM's gain.

@@ -14,11 +14,10 @@ from genrecon.solvers.splitting import Problem, Split, advance, normals
 from genrecon.solvers.steps import Steps
 
 # The denoiser's level where A sees everything, for a photograph of the usual amplitude.
-LEVEL, USUAL_AMPLITUDE = 0.14, 0.3
+LEVEL, USUAL_AMPLITUDE = 0.1, 0.3
 HIGHEST_LEVEL = 0.7
 # A direction counts as seen if its noise is below this.
 SEEN = 0.1
-RELAXATION = 1.2
 
 
 class Schedule(NamedTuple):
@@ -29,6 +28,8 @@ class Schedule(NamedTuple):
     first: float
     last: float
     fresh: float  # the added noise, in levels
+    relaxation: float = 1.2  # of the multipliers' step
+    momentum: float = 0.0  # heavy-ball, of the image
 
 
 def seen_share(problem: Problem, random: torch.Generator) -> Steps[Tensor]:
@@ -46,7 +47,7 @@ def level(problem: Problem, amplitude: Tensor, random: torch.Generator) -> Steps
     """[rows, 1]: higher where less is seen, and for a rougher image."""
     roughness = (amplitude / USUAL_AMPLITUDE).clamp(0.02, 4) ** 0.3
     share = yield from seen_share(problem, random)
-    return (LEVEL * roughness * share ** (-1 / 3)).clamp(max=HIGHEST_LEVEL)
+    return (LEVEL * roughness * share**-0.5).clamp(max=HIGHEST_LEVEL)
 
 
 def admm(
@@ -60,15 +61,16 @@ def admm(
     """Returns the last state, with the average of the rounds as its image."""
     falling = schedule.rounds - schedule.averaged
     total, before = torch.zeros_like(state.image), torch.zeros_like(state.image)
+    previous = state.image
     for turn in range(schedule.rounds):
         done = min(1.0, turn / max(1, falling))
         state = state.at(sigma * schedule.first ** (1 - done) * schedule.last**done, 1 if turn else 2)
-        anchor = state.image
+        anchor, previous = state.image + schedule.momentum * (state.image - previous), state.image
         if schedule.fresh:
             # Each round takes back the last one's noise, which would else add up at low frequencies.
             fresh = normals(anchor, random)
             anchor, before = anchor.addcmul(fresh - before, schedule.fresh / 2**0.5 * state.sigma), fresh
-        state = yield from advance(problem, state, anchor, turn, RELAXATION)
+        state = yield from advance(problem, state, anchor, turn, schedule.relaxation)
         if turn >= falling:
             total += state.image
         on_round()

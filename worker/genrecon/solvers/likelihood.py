@@ -25,7 +25,8 @@ DARK = 0.03
 # The size of the perturbation by which the twin's readings differ, on [-1, 1].
 PROBE = 0.03
 # A denoiser's prior leaves some texture unexplained, which would pass for noise. Fitted on Set14.
-CAUTION = 0.82
+# Random patterns spread that texture over all readings, so they need more caution.
+CAUTION, CAUTION_IF_MULTIPLEXED = 0.82, 0.74
 # One step of Fisher scoring may divide the variance by this at most, since too little noise does most harm.
 STEEPEST_FALL = 30.0
 # The side of a window, the quantile that counts as flat, and the least share of its energy that is noise.
@@ -131,7 +132,7 @@ def fit_noise(
         part[len(probe) :] += change
     del state, response
     both = problem.repeated(2)._replace(target=torch.cat([problem.target, problem.target + probe]))
-    turn = 0
+    turn, caution = 0, CAUTION_IF_MULTIPLEXED if problem.operator.multiplexes else CAUTION
     for _ in range(updates):
         # A higher level passes noise off as the image, so this one rises less with the noise than ADMM's own.
         sigma = yield from level(problem._replace(noise=variance.total / 4))
@@ -144,7 +145,7 @@ def fit_noise(
             on_round()
         dual, other = twins.dual.chunk(2)
         slope = (other - dual) / PROBE
-        score = CAUTION * variance.shape * dual.square() - sigma.square() * slope * probe / PROBE
+        score = caution * variance.shape * dual.square() - sigma.square() * slope * probe / PROBE
         information = (variance.shape * slope.square()).sum(1, keepdim=True).clamp(min=1e-20)
         scale = variance.scale + score.sum(1, keepdim=True) / information
         scale = scale.maximum(variance.scale / STEEPEST_FALL).clamp(least, most)

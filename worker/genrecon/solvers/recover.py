@@ -21,20 +21,25 @@ from genrecon.solvers.wiener import wiener
 
 class Effort(NamedTuple):
     noise_updates: int  # each takes two rounds of an image and its twin
-    schedule: Schedule
     wiener_iterations: int
+    usual: Schedule
+    # Large structures that A misses altogether converge slowly. A high first level and momentum speed that
+    # up.
+    gapped: Schedule
 
 
 EFFORTS = {
-    "fast": Effort(1, Schedule(7, 4, 1.0, 0.8, 0.5), 6),
-    "normal": Effort(3, Schedule(36, 24, 1.8, 1.0, 0.7), 10),
-    "best": Effort(4, Schedule(200, 170, 2.0, 1.0, 0.8), 30),
+    "fast": Effort(1, 6, Schedule(8, 4, 1.0, 0.8, 0.5, 1.35), Schedule(8, 3, 3.0, 0.9, 0.4, 1.2, 0.4)),
+    "normal": Effort(3, 10, Schedule(40, 28, 1.5, 1.0, 0.7), Schedule(40, 18, 2.5, 0.8, 0.6, 1.2, 0.3)),
+    "best": Effort(4, 30, Schedule(200, 170, 2.0, 1.0, 0.8), Schedule(200, 130, 2.5, 0.8, 0.6, 1.2, 0.2)),
 }
 # An unknown noise starts no lower than this times the prior's amplitude, so that nothing is over-amplified.
 FIRST_NOISE = 1e-3
 # From a generator's estimate, ADMM's level is at most this many times its error, and that of the draws just
 # that.
 WARM_LEVEL = 3.0
+# On [-1, 1], how far below zero a region may be for that to count as ringing.
+CLEARLY_NEGATIVE = 0.12
 # Noise with more than this share of the readings' variance cannot be told from a wrong operator.
 STRONG_NOISE = 0.25
 # The mean distance of the Wiener estimate from `pixel_range`, on [-1, 1], that overshoot does not explain.
@@ -58,9 +63,7 @@ class Settings:
 
     def passes(self, noise_known: bool, warm: bool) -> int:
         """Of the denoiser, for each image."""
-        return (
-            4 * self.noise_updates(noise_known, warm) + self.effort.schedule.rounds + self.chains * self.steps
-        )
+        return 4 * self.noise_updates(noise_known, warm) + self.effort.usual.rounds + self.chains * self.steps
 
 
 class Readings(NamedTuple):
@@ -152,7 +155,9 @@ def recover(
         variance = fitted if unknown else variance
         problem = problem._replace(noise=variance.total)
     sigma = yield from level(problem)
-    state = yield from admm.admm(problem, state, sigma, settings.effort.schedule, random, on_round)
+    schedule = settings.effort.gapped if operator.has_spectral_gaps else settings.effort.usual
+    floored = _above_zero(problem, state.image, -centre[:, :1] / half) if problem.bounds is None else problem
+    state = yield from admm.admm(floored, state, sigma, schedule, random, on_round)
     image = yield from admm.consistent(problem, state.image, sigma)
     if guess is not None:
         sigma = highest
@@ -173,6 +178,20 @@ def recover(
         explained,
         in_range | (operator.support is not None),
     )
+
+
+def _above_zero(problem: Problem, image: Tensor, zero: Tensor) -> Problem:
+    """Where no region of the image is clearly negative, ADMM's rounds take none to be.
+
+    The result is not clipped.
+    """
+    operator = problem.operator
+    if operator.is_complex:
+        return problem
+    window = [min(side, 8) for side in operator.shape[1:]]
+    darkest = avg_pool2d(image.view(-1, *operator.shape), window).flatten(1).amin(1, keepdim=True)
+    low = zero.where(darkest > zero - CLEARLY_NEGATIVE, -torch.inf)
+    return problem._replace(bounds=(low, torch.full_like(low, torch.inf)))
 
 
 def _signal(problem: Problem) -> Tensor:
