@@ -28,7 +28,7 @@ PROBE = 0.03
 # Random patterns spread that texture over all readings, so they need more caution.
 CAUTION, CAUTION_IF_MULTIPLEXED = 0.82, 0.74
 # One step of Fisher scoring may divide the variance by this at most, since too little noise does most harm.
-STEEPEST_FALL = 30.0
+STEEPEST_FALL = 60.0
 # The side of a window, the quantile that counts as flat, and the least share of its energy that is noise.
 WINDOW, FLATTEST, NOISE_SHARE = 16, 0.1, 0.8
 # The share of white noise that a least-squares fit must leave for its residual to give the noise.
