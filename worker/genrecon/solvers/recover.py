@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
+from torch.nn.functional import avg_pool2d, interpolate
 
 from genrecon.operators import Operator
 from genrecon.solvers import admm, likelihood, spectrum
@@ -161,7 +161,7 @@ def recover(
     floored = _above_zero(problem, state.image, -centre[:, :1] / half) if problem.bounds is None else problem
     state = yield from admm.admm(floored, state, sigma, schedule, random, on_round)
     image = yield from admm.consistent(problem, state.image, sigma)
-    sigma = highest if guess is not None else sigma**0.55 * USUAL_DRAWS_LEVEL**0.45
+    sigma = highest if guess is not None else sigma**0.6 * USUAL_DRAWS_LEVEL**0.4
     draws = yield from _draws(problem, state._replace(image=image), sigma, settings, random, on_round)
     std = _spread(operator, image, draws, centre / half)
     predicted = torch.stack([operator.forward(each) for each in draws.unbind(1)], 1)
@@ -317,5 +317,8 @@ def _spread(operator: Operator, image: Tensor, draws: Tensor, centre: Tensor) ->
     nearby = squares.mean(1, keepdim=True)
     for _ in range(2):
         nearby = avg_pool2d(nearby, 3, 1, 1, count_include_pad=False)
+    sides = nearby.shape[2:]
+    coarse = interpolate(nearby, [max(1, side // 8) for side in sides], mode="area")
+    wide = interpolate(coarse, sides, mode="bilinear")
     own = draws.shape[1] / (draws.shape[1] + 16)
-    return nearby.lerp(squares, own).sqrt().flatten(1)
+    return nearby.lerp(wide, 0.35).lerp(squares, own).sqrt().flatten(1)
