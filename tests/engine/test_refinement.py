@@ -108,6 +108,13 @@ def test_measurements_drowned_in_noise_leave_a_wide_error_bar(engine, models):
     assert psnr(result.images, truth) > psnr(result.sampler_mean, truth) - 0.1
 
 
+def test_strong_declared_noise_is_no_wrong_convention(engine, models):
+    truth = generated(models.load("cifar10-vae"), 6)
+    fields = {"noise": 0.45, "refine": "none", "sampler": {"steps": 20, "chains": 1}}
+    result = engine.reconstruct(request_for("cifar10-dcgan", truth, 384, {"kind": "hadamard"}, **fields))
+    assert all(each.fits for each in result.summary.diagnostics)
+
+
 def test_low_order_patterns_of_a_photograph_are_not_flagged(engine, models):
     truth = generated(models.load("cifar10-vae"), 1)
     result = engine.reconstruct(

@@ -97,7 +97,7 @@ def under_generator(found: Marginal, declared: Tensor) -> Evidence:
 
 
 def verdicts(own: Evidence, rivals: Mapping[str, Evidence]) -> list[Verdict]:
-    bar = own.log_ratio.clamp(min=0) + own.clear
+    bar = (own.log_ratio.clamp(min=0) + own.clear).where(own.doubtful, torch.inf)
     ratios = torch.stack([bar, *(rival.log_ratio for rival in rivals.values())]).nan_to_num(-torch.inf)
     names = [None, *rivals]
     rows = zip(own.unexplained.tolist(), ratios.argmax(0).tolist(), own.uniform.tolist(), strict=True)

@@ -52,8 +52,7 @@ class Observed:
     def with_estimate(self, noise: Tensor, decisive: Tensor) -> "Observed":
         """With an estimate wherever the noise is not known. A decisive one counts as known."""
         likely = noise.where(self.noise.isnan(), self.noise)
-        # Message passing finds the noise itself, and under a better prior.
-        known = likely.where(decisive & (not self.operator.incoherent), self.noise)
+        known = likely.where(decisive, self.noise)
         return replace(self, noise=known, likely_noise=likely)
 
     def noise_std(self, noise: Array) -> Array:
