@@ -43,15 +43,11 @@ def seen_share(problem: Problem, random: torch.Generator) -> Steps[Tensor]:
     return share.clamp(1e-6, 1)
 
 
-def roughness(amplitude: Tensor) -> Tensor:
-    """1 for a usual photograph."""
-    return torch.pow((amplitude / USUAL_AMPLITUDE).clamp(0.02, 4), 0.3)
-
-
 def level(problem: Problem, amplitude: Tensor, random: torch.Generator) -> Steps[Tensor]:
     """[rows, 1]: higher where less is seen, and for a rougher image."""
+    roughness = (amplitude / USUAL_AMPLITUDE).clamp(0.02, 4) ** 0.3
     share = yield from seen_share(problem, random)
-    return (LEVEL * roughness(amplitude) * share**-0.5).clamp(max=HIGHEST_LEVEL)
+    return (LEVEL * roughness * share**-0.5).clamp(max=HIGHEST_LEVEL)
 
 
 def admm(

@@ -17,7 +17,7 @@ from genrecon.solvers.steps import Steps
 FIRST, LAST = 1.8, 0.08
 FULL_RANGE_STEPS = 12
 # The share of that variance, for a direction whose own is the next sigma². It was fitted on Set14 too.
-RESTORED = 0.85
+RESTORED = 0.7
 
 
 def annealed_langevin(

@@ -40,8 +40,8 @@ FIRST_NOISE = 1e-3
 WARM_LEVEL = 3.0
 # On [-1, 1], how far below zero a region may be for that to count as ringing.
 CLEARLY_NEGATIVE = 0.12
-# The draws' level lies between ADMM's and this, and follows roughness more closely. Fitted on Set14.
-USUAL_DRAWS_LEVEL = 0.18
+# The draws' level lies between ADMM's and this. Fitted on Set14.
+USUAL_DRAWS_LEVEL = 0.17
 # Noise with more than this share of the readings' variance cannot be told from a wrong operator.
 STRONG_NOISE = 0.25
 # The mean distance of the Wiener estimate from `pixel_range`, on [-1, 1], that overshoot does not explain.
@@ -161,9 +161,7 @@ def recover(
     floored = _above_zero(problem, state.image, -centre[:, :1] / half) if problem.bounds is None else problem
     state = yield from admm.admm(floored, state, sigma, schedule, random, on_round)
     image = yield from admm.consistent(problem, state.image, sigma)
-    sigma = (
-        highest if guess is not None else (sigma * admm.roughness(amplitude)) ** 0.6 * USUAL_DRAWS_LEVEL**0.4
-    )
+    sigma = highest if guess is not None else sigma**0.6 * USUAL_DRAWS_LEVEL**0.4
     draws = yield from _draws(problem, state._replace(image=image), sigma, settings, random, on_round)
     std = _spread(operator, image, draws, centre / half)
     predicted = torch.stack([operator.forward(each) for each in draws.unbind(1)], 1)
