@@ -83,7 +83,8 @@ def main() -> None:
         ratios = [ratio for cell in cells if (ratio := honesty(cell)[0])]
         exact = f"{np.mean(cells[0]['psnr']):.1f}"
         covered = f"{min(honesty(cell)[1] for cell in cells):.1%}"
-        flagged = " ".join(str(cell["fits"].count(False)) for cell in cells)
+        counts = [cell["fits"].count(False) for cell in cells]
+        flagged = f"{max(counts[:5])}; {counts[-1]}"
         return [name, exact, *gains, f"{min(ratios):.1f} to {max(ratios):.1f}", covered, flagged]
 
     header = [

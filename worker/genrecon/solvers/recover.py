@@ -42,6 +42,9 @@ WARM_LEVEL = 3.0
 CLEARLY_NEGATIVE = 0.12
 # The draws' level lies between ADMM's and this. Fitted on Set14.
 USUAL_DRAWS_LEVEL = 0.17
+# Colour gathers three channels' signal into luminance, and does best at this much more level. Fitted on
+# Set14.
+COLOUR_LEVEL = 1.4
 # Noise with more than this share of the readings' variance cannot be told from a wrong operator.
 STRONG_NOISE = 0.25
 # The mean distance of the Wiener estimate from `pixel_range`, on [-1, 1], that overshoot does not explain.
@@ -158,8 +161,9 @@ def recover(
         problem = problem._replace(noise=variance.total)
     sigma = yield from level(problem)
     schedule = settings.effort.gapped if operator.has_spectral_gaps else settings.effort.usual
+    colour = COLOUR_LEVEL if operator.shape[0] == 3 and not settings.fills_range else 1.0
     floored = _above_zero(problem, state.image, -centre[:, :1] / half) if problem.bounds is None else problem
-    state = yield from admm.admm(floored, state, sigma, schedule, random, on_round)
+    state = yield from admm.admm(floored, state, colour * sigma, schedule, random, on_round)
     image = yield from admm.consistent(problem, state.image, sigma)
     sigma = highest if guess is not None else sigma**0.6 * USUAL_DRAWS_LEVEL**0.4
     draws = yield from _draws(problem, state._replace(image=image), sigma, settings, random, on_round)
