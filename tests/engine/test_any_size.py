@@ -243,3 +243,11 @@ def test_replayed_passes_of_the_denoiser_give_the_plain_result(models):
     wanted, found = (solved(each, *CASES["colour"]).images for each in (plain, replaying))
     np.testing.assert_allclose(found, wanted, atol=1e-4)
     assert replaying.graphs.captures == 2 and not replaying.graphs.failed
+
+
+def test_a_black_region_does_not_hide_the_photon_noise_elsewhere(engine):
+    truth = GREY * (np.arange(64) >= 24)
+    sensing = {"kind": "bernoulli", "seed": 0, "values": "binary", "block": 4}
+    fields = {"change": lambda y: np.random.RandomState(0).poisson(20 * y) / 20, "effort": "normal"}
+    result = solved(engine, truth, sensing, 8 * 256, noise="poisson", **fields)
+    assert result.summary.resolved.poisson_factor[0] == pytest.approx(1 / 20, rel=0.4)

@@ -61,6 +61,8 @@ def admm(
     """Returns the last state, with the average of the rounds as its image."""
     falling = schedule.rounds - schedule.averaged
     total, before = torch.zeros_like(state.image), torch.zeros_like(state.image)
+    # An inexact solve bears less over-relaxation.
+    relaxation = schedule.relaxation if problem.operator.direct else min(schedule.relaxation, 1.2)
     previous = state.image
     for turn in range(schedule.rounds):
         done = min(1.0, turn / max(1, falling))
@@ -70,7 +72,7 @@ def admm(
             # Each round takes back the last one's noise, which would else add up at low frequencies.
             fresh = normals(anchor, random)
             anchor, before = anchor.addcmul(fresh - before, schedule.fresh / 2**0.5 * state.sigma), fresh
-        state = yield from advance(problem, state, anchor, turn, schedule.relaxation)
+        state = yield from advance(problem, state, anchor, turn, relaxation)
         if turn >= falling:
             total += state.image
         on_round()

@@ -127,6 +127,8 @@ def fit_noise(
         finest = gain.view(problem.operator.shape[0], -1)[:, -1].mean()
         least = NOISE_SHARE * finest**3 * most
         variance = variance._replace(scale=variance.scale.maximum(least))
+        if variance.shape.shape[1] > 1:
+            most = most + torch.inf  # Under photon noise, a dark region says nothing of the rest.
     twins = state.repeated(2)
     for part, change in zip(twins[:3], response[:3], strict=True):
         part[len(probe) :] += change
