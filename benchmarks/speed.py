@@ -20,8 +20,6 @@ from genrecon.schema.request import Request
 
 MODEL = "mnist-dcgan"
 PAPER = {"chains": 1, "step_size": 0.02, "beta": 1.0, "prior_weight": 0.0}
-# (steps, chains), in order of cost.
-LADDER = [(30, 1), (60, 1), (120, 1), (120, 2), (120, 4), (240, 4), (480, 4), (480, 8)]
 Row = tuple[str, str, str, str]
 
 
@@ -101,28 +99,15 @@ class Bench:
                     partial(deepinv_csgm, self.model, self.matrix(98), self.tensor(truth), early)
                 )
             results[label] = psnr(found.cpu().numpy(), truth), seconds
-        best, their_seconds = max(results.values())
+        _, their_seconds = max(results.values())
         theirs = "; ".join(
             f"{label}: {db:.1f} dB in {seconds:.0f} s" for label, (db, seconds) in results.items()
         )
-        for steps, chains in LADDER:
-            request = gaussian_request(
-                MODEL, truth, 98, refine="none", sampler={"steps": steps, "chains": chains}
-            )
-            if (ours := psnr(self.over_http(request)[1].images, truth)) >= best:
-                break
-        seconds = self.over_http(request)[0]
-        ratio = f"{their_seconds / seconds:.0f}×" if ours >= best else "not matched"
-        work = f"match deepinv's best PSNR on {len(truth)} digits at m = 98, over HTTP, unrefined"
-        yield work, theirs, f"{steps} steps × {chains}: {ours:.1f} dB in {seconds:.2f} s", ratio
         seconds, result = self.over_http(gaussian_request(MODEL, truth, 98))
-        ours = f"{psnr(result.images, truth):.1f} dB in {seconds:.1f} s"
-        yield (
-            "the same with our defaults",
-            f"{best:.1f} dB in {their_seconds:.0f} s",
-            ours,
-            f"{their_seconds / seconds:.1f}×",
-        )
+        alone, refined = psnr(result.sampler_mean, truth), psnr(result.images, truth)
+        ours = f"{alone:.1f} dB from the generator, {refined:.1f} dB with our denoiser, in {seconds:.1f} s"
+        work = f"{len(truth)} digits at m = 98, over HTTP, with defaults"
+        yield work, theirs, ours, f"{their_seconds / seconds:.1f}×"
 
     def paper(self) -> Iterator[Row]:
         theirs, ours = self.plain(16, self.args.steps), self.ours(16, steps=self.args.steps)

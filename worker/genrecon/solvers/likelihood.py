@@ -108,6 +108,7 @@ def fit_noise(
     gain: Tensor,
     level: Callable[[Problem], Steps[Tensor]],
     updates: int,
+    photons: bool,
     random: torch.Generator,
     on_round: Callable[[], None],
 ) -> Steps[tuple[Variance, Split]]:
@@ -127,7 +128,7 @@ def fit_noise(
         finest = gain.view(problem.operator.shape[0], -1)[:, -1].mean()
         least = NOISE_SHARE * finest**3 * most
         variance = variance._replace(scale=variance.scale.maximum(least))
-        if variance.shape.shape[1] > 1:
+        if photons:
             most = most + torch.inf  # Under photon noise, a dark region says nothing of the rest.
     twins = state.repeated(2)
     for part, change in zip(twins[:3], response[:3], strict=True):
@@ -135,6 +136,7 @@ def fit_noise(
     del state, response
     both = problem.repeated(2)._replace(target=torch.cat([problem.target, problem.target + probe]))
     turn, caution = 0, CAUTION_IF_MULTIPLEXED if problem.operator.multiplexes else CAUTION
+    caution = CAUTION if photons else caution  # Photon noise is known to be there.
     for _ in range(updates):
         # A higher level passes noise off as the image, so this one rises less with the noise than ADMM's own.
         sigma = yield from level(problem._replace(noise=variance.total / 4))
@@ -148,7 +150,10 @@ def fit_noise(
         dual, other = twins.dual.chunk(2)
         slope = (other - dual) / PROBE
         score = caution * variance.shape * dual.square() - sigma.square() * slope * probe / PROBE
-        information = (variance.shape * slope.square()).sum(1, keepdim=True).clamp(min=1e-20)
+        # Dark readings have less noise than their shape's floor says, and would pull the estimate down.
+        lit = variance.shape.clamp(max=1).square()
+        score = lit * score
+        information = (lit * variance.shape * slope.square()).sum(1, keepdim=True).clamp(min=1e-20)
         scale = variance.scale + score.sum(1, keepdim=True) / information
         scale = scale.maximum(variance.scale / STEEPEST_FALL).clamp(least, most)
         if not problem.operator.direct:

@@ -151,7 +151,7 @@ def recover(
     explained = torch.ones_like(in_range)
     if updates := settings.noise_updates(known=not unknown, warm=guess is not None):
         fitted, state = yield from likelihood.fit_noise(
-            problem, variance, state, known.gain, level, updates, random, on_round
+            problem, variance, state, known.gain, level, updates, readings.poisson, random, on_round
         )
         excess = (fitted.scale - (0 if unknown else 2 * variance.scale)) * variance.shape.mean(
             1, keepdim=True
