@@ -25,7 +25,7 @@ from genrecon.engine.threads import OwnerThreads, on_a_thread
 from genrecon.inverse.prior import Prior
 from genrecon.priors.generator import fast_dtype
 from genrecon.priors.registry import Registry
-from genrecon.schema.arrays import Array, Upload
+from genrecon.schema.arrays import Upload
 from genrecon.schema.base import InputError
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
@@ -124,13 +124,6 @@ class Engine:
         """Puts a model on the device. The ones used longest ago make room."""
         key = name, self.registry.manifest(name).hash
         return self._priors.get(key, lambda: Prior(self.registry.load(*key), self.device, self._dtype))
-
-    @torch.no_grad()
-    def decode(self, name: str, latents: Array) -> Array:
-        """G(z) as [images, C, H, W] in [0, 1], for latents [images, d]."""
-        prior = self.warm(name)
-        images = prior.decode(torch.tensor(latents, dtype=torch.float32, device=self.device))
-        return ((images.view(-1, *prior.manifest.shape) + 1) / 2).cpu().numpy()
 
     def submit(self, key: str, request: Request, *arrays: Upload, owner: str = "") -> None:
         """Accepts a job. Its one outcome, good or bad, comes from `advance`."""
