@@ -1,6 +1,8 @@
 """What users run today: total variation, deepinv's CSGM, and the paper's update as a plain PyTorch loop."""
 
 import math
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
@@ -10,23 +12,30 @@ from genrecon.priors.folder import Model
 from genrecon.schema.base import Shape
 
 
-def total_variation(matrix: Tensor, y: Tensor, shape: Shape, steps: int = 600) -> Tensor:
-    """The flat images of least isotropic total variation with A x = y, clipped to [0, 1] (Chambolle-Pock)."""
-    matrix, y = matrix.float(), y.float()
-    inverse = torch.linalg.pinv(matrix.double()).float()
-    image = ahead = (y @ inverse.T).view(-1, *shape)
-    down, across = torch.zeros_like(image), torch.zeros_like(image)
-    primal, dual = 0.02, 6.0
-    for _ in range(steps):
+def chambolle_pock(
+    image: Tensor, proximal: Callable[[Tensor], Tensor], primal: float, dual: float
+) -> Iterator[Tensor]:
+    """Iterates for isotropic total variation plus a data term, with a `proximal` step on flat images."""
+    ahead, down, across = image, torch.zeros_like(image), torch.zeros_like(image)
+    while True:
         down = down + dual * pad(ahead.diff(dim=2), (0, 0, 0, 1))
         across = across + dual * pad(ahead.diff(dim=3), (0, 1))
         length = (down.square() + across.square()).sum(1, keepdim=True).sqrt().clamp(min=1)
         down, across = down / length, across / length
         divergence = pad(down, (0, 0, 1, 0)).diff(dim=2) + pad(across, (1, 0)).diff(dim=3)
-        moved = (image + primal * divergence).flatten(1)
-        new = (moved + (y - moved @ matrix.T) @ inverse.T).view_as(image)
+        new = proximal((image + primal * divergence).flatten(1)).view_as(image)
         image, ahead = new, 2 * new - image
-    return image.flatten(1).clamp(0, 1)
+        yield image
+
+
+def total_variation(matrix: Tensor, y: Tensor, shape: Shape, steps: int = 600) -> Tensor:
+    """The flat images of least isotropic total variation with A x = y, clipped to [0, 1]."""
+    matrix, y = matrix.float(), y.float()
+    inverse = torch.linalg.pinv(matrix.double()).float()
+    iterates = chambolle_pock(
+        (y @ inverse.T).view(-1, *shape), lambda x: x + (y - x @ matrix.T) @ inverse.T, 0.02, 6.0
+    )
+    return next(islice(iterates, steps - 1, None)).flatten(1).clamp(0, 1)
 
 
 class _Backbone(nn.Module):

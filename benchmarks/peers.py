@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from benchmarks.baselines import chambolle_pock
 from genrecon.operators import Operator
 from genrecon.schema.arrays import Array
 from genrecon.solvers.steps import run
@@ -27,24 +27,16 @@ def total_variation(operator: Operator, y: Array, weight: float) -> Iterator[Arr
     """
     operator, target = normalised(operator, y)
     ridge = target.new_ones(len(target), 1)
-    image = ahead = operator.solve(target, operator.adjoint(0 * target), 1e-2 * ridge, 10).view(
-        -1, *operator.shape
-    )
-    down, across, multipliers = torch.zeros_like(image), torch.zeros_like(image), torch.zeros_like(target)
-    primal = 0.03 * float(image.std()) / 0.2
-    dual = 0.99 / (8 * primal)
-    while True:
-        down = down + dual * pad(ahead.diff(dim=2), (0, 0, 0, 1))
-        across = across + dual * pad(ahead.diff(dim=3), (0, 1))
-        length = (down.square() + across.square()).sum(1, keepdim=True).sqrt().clamp(min=1)
-        down, across = down / length, across / length
-        divergence = pad(down, (0, 0, 1, 0)).diff(dim=2) + pad(across, (1, 0)).diff(dim=3)
-        moved = (image + primal * divergence).flatten(1)
-        multipliers = run(
-            operator.dual(target - operator.forward(moved), weight / primal * ridge, multipliers, 2)
-        )
-        new = (moved + operator.adjoint(multipliers)).view_as(image)
-        image, ahead = new, 2 * new - image
+    start = operator.solve(target, operator.adjoint(0 * target), 1e-2 * ridge, 10).view(-1, *operator.shape)
+    multipliers, primal = torch.zeros_like(target), 0.03 * float(start.std()) / 0.2
+
+    def proximal(images: Tensor) -> Tensor:
+        nonlocal multipliers
+        residual = target - operator.forward(images)
+        multipliers = run(operator.dual(residual, weight / primal * ridge, multipliers, 2))
+        return images + operator.adjoint(multipliers)
+
+    for image in chambolle_pock(start, proximal, primal, 0.99 / (8 * primal)):
         yield image.numpy()
 
 
