@@ -18,7 +18,7 @@ class Crops:
     """Draws batches [count, C, side, side] in [-1, 1] from uint8 pictures [C, H, W].
 
     `drawn` is the share of crops that come from synthetic scenes. With `augment`, the pictures are also
-    shrunk, turned and changed in contrast, which keeps a few of them from being memorised.
+    rescaled, turned, cut out and changed in contrast, which keeps a few of them from being memorised.
     """
 
     def __init__(
@@ -52,7 +52,23 @@ def _shrunk(picture: Tensor, scale: float) -> Tensor:
     return small.round().clamp(0, 255).byte()
 
 
+def _magnified(crop: Tensor, factor: float) -> Tensor:
+    """Most instruments sample more finely than they resolve, which a shrunken photograph never does."""
+    side = crop.shape[1]
+    large: Tensor = interpolate(crop[None], scale_factor=factor, mode="bicubic")[0, :, :side, :side]
+    return large.clamp(-1, 1)
+
+
+def _on_black(crop: Tensor, random: np.random.Generator) -> Tensor:
+    """Cut to a smooth random outline, as a scanner or a microscope sees a specimen."""
+    coarse = torch.from_numpy(random.normal(0.4, 1, (1, 1, 3, 3))).float()
+    field = interpolate(coarse, crop.shape[1:], mode="bicubic")[0]
+    return (crop + 1) * (field * random.uniform(4, 30)).clamp(0, 1) - 1
+
+
 def _varied(crop: Tensor, random: np.random.Generator) -> Tensor:
+    if random.random() < 0.3:
+        crop = _magnified(crop, random.uniform(1.1, 2.3))
     crop = crop.rot90(int(random.integers(4)), (1, 2))
     if random.random() < 0.5:
         crop = crop.flip(2)
@@ -64,6 +80,8 @@ def _varied(crop: Tensor, random: np.random.Generator) -> Tensor:
         crop = (crop * random.uniform(1, 1.6)).clamp(-1, 1)
     if random.random() < 0.15:
         crop = (crop + 1) * random.uniform(0.4, 1) - 1
+    if random.random() < 0.1:
+        crop = _on_black(crop, random)
     if random.random() < 0.3:
         # The solver finds black and white only roughly.
         crop = crop * random.uniform(0.75, 1.1) + random.normal(0, 0.04)
