@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from genrecon.operators import Operator, array_id, build
 from genrecon.operators.noise import add_noise
+from genrecon.operators.spokes import radial_mask
 from genrecon.schema.arrays import Array
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
@@ -32,16 +33,6 @@ def read_pictures(folder: Path, mode: str = "L", side: int | None = None) -> lis
     if side is not None:
         pictures = [ImageOps.fit(picture, (side, side), Image.Resampling.LANCZOS) for picture in pictures]
     return [np.atleast_3d(picture).transpose(2, 0, 1)[None] / 255 for picture in pictures]
-
-
-def radial_mask(side: int, share: float) -> Array:
-    """Spokes through zero frequency, which is at [0, 0]."""
-    along, mask, spokes = np.linspace(-side / 2 + 1, side / 2 - 1, 4 * side), np.zeros((side, side), bool), 0
-    while mask.mean() < share:
-        spokes, mask = spokes + 1, np.zeros_like(mask)
-        angles = np.pi * np.arange(spokes)[:, None] / spokes
-        mask[tuple(np.rint(along * wave(angles)).astype(int) for wave in (np.sin, np.cos))] = True
-    return mask
 
 
 def usual_operators(side: int) -> dict[str, tuple[dict[str, Any], int | None, tuple[Array, ...]]]:

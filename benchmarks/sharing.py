@@ -1,6 +1,7 @@
 """What one API key's load costs another, and the memory that the largest requests take. Linux only."""
 
 import argparse
+import resource
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -37,15 +38,20 @@ def started(options: argparse.Namespace) -> Iterator[tuple[Stack, Client, Client
             yield stack, greedy, modest
 
 
-def megabytes(stack: Stack, name: str, field: str = "VmRSS") -> float:
+def pid_of(stack: Stack, name: str) -> int:
     [pid] = [child.process.pid for child in stack.children if child.name == name]
+    return pid
+
+
+def megabytes(stack: Stack, name: str, field: str = "VmRSS") -> float:
+    pid = pid_of(stack, name)
     lines = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
     return int(lines[field].split()[0]) * 1024 / 1e6
 
 
 def children_megabytes(stack: Stack) -> float:
     """Of the processes that the worker has started to factor operators."""
-    [pid] = [child.process.pid for child in stack.children if child.name == "worker"]
+    pid = pid_of(stack, "worker")
     with suppress(OSError):  # One may end meanwhile.
         pids = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")).split()
         return sum(int(Path(f"/proc/{each}/statm").read_text().split()[1]) for each in pids) * 4096 / 1e6
@@ -114,7 +120,10 @@ def fairness(options: argparse.Namespace) -> Iterator[Row]:
 
 
 def largest(options: argparse.Namespace) -> Iterator[Row]:
-    """Each on a fresh service. A job that is still running after `--patience` seconds is canceled."""
+    """Each on a fresh service, whose worker the kernel holds to its idle size plus its budget.
+
+    A job that is still running after `--patience` seconds is canceled.
+    """
     yield "request", "outcome", "the worker's peak above idle, MB", "the API's peak, MB"
     requests: dict[str, Callable[[], dict[str, Any]]] = {
         f"{kind}, {options.side} pixels a side": lambda kind=kind: photograph(
@@ -133,6 +142,8 @@ def largest(options: argparse.Namespace) -> Iterator[Row]:
             continue
         with started(options) as (stack, greedy, _):
             idle = together = megabytes(stack, "worker")
+            cap = int(1e6 * megabytes(stack, "worker", "VmData")) + options.memory
+            resource.prlimit(pid_of(stack, "worker"), resource.RLIMIT_DATA, (cap, cap))
             try:
                 job = greedy.submit(**request())
                 end = time.monotonic() + options.patience

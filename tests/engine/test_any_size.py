@@ -209,7 +209,7 @@ def test_tiles_cover_the_image_within_their_bound(shape, pixels):
         return (yield asked)
 
     asked = Denoise(torch.randn(shape), torch.rand(shape[0]))
-    torch.testing.assert_close(run(in_pieces(once(), pixels, 2), bounded), smooth(*asked))
+    torch.testing.assert_close(run(in_pieces(once(), pixels, 2), bounded), smooth(*asked[:2]))
 
 
 def test_a_large_job_reports_progress_lets_others_by_and_can_be_cancelled(models):
@@ -251,3 +251,32 @@ def test_a_black_region_does_not_hide_the_photon_noise_elsewhere(engine):
     fields = {"change": lambda y: np.random.RandomState(0).poisson(20 * y) / 20, "effort": "normal"}
     result = solved(engine, truth, sensing, 8 * 256, noise="poisson", **fields)
     assert result.summary.resolved.poisson_factor[0] == pytest.approx(1 / 20, rel=0.4)
+    plain = solved(engine, truth, sensing, 8 * 256, **fields)
+    assert psnr(plain.images, truth) > psnr(result.images, truth) - 1.5
+
+
+def test_binary_patterns_that_overdetermine_a_sliver_of_an_edge_block_stay_stable(engine):
+    sensing = {"kind": "bernoulli", "seed": 1, "values": "binary", "block": 30}
+    assert psnr(solved(engine, GREY, sensing, 9 * 270, noise_std=0).images, GREY) > 26
+
+
+def test_a_mask_with_the_wrong_seed_is_flagged_and_a_smooth_image_is_not(engine):
+    mask = {"kind": "mask", "seed": 0}
+    assert codes(solved(engine, GREY, mask, 1024, said={"seed": 1})) == ["does_not_fit"]
+    ramp = np.linspace(0, 1, 64)[None, None, :, None].repeat(64, 3)
+    assert not codes(solved(engine, np.concatenate([GREY, ramp]), mask, 1024))
+
+
+def test_a_deblurred_digit_keeps_its_black_and_a_wider_blur_is_noticed(engine, models):
+    truth = (2 * generated(models.load("mnist-dcgan"), 3, seed=4) - 0.3).clip(0, 1)
+
+    def deblurred(width):
+        true, said = (np.outer(*[np.exp(-((np.arange(-4, 5) / each) ** 2) / 2)] * 2) for each in (width, 1))
+        sensing, said = {"kind": "convolution", "kernel": array_id(said / said.sum())}, said / said.sum()
+        y = build(spec_of(sensing), (1, 28, 28), None, true / true.sum()).measure(truth)
+        request = Request(model="mnist-vae", measurements=np.round(255 * y) / 255, sensing=sensing, seed=0)
+        return engine.reconstruct(request, said)
+
+    right, wrong = deblurred(1.0), deblurred(1.1)
+    assert psnr(right.images, truth) > 36 and not codes(right)
+    assert [(notice.code, notice.images) for notice in wrong.summary.warnings] == [("too_soft", [0, 1, 2])]

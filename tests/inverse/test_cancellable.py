@@ -1,7 +1,10 @@
 import os
 import signal
 import sys
+from concurrent.futures import CancelledError
+from contextvars import Context
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 import pytest
@@ -10,8 +13,10 @@ import torch
 from genrecon.engine import Engine
 from genrecon.inverse import factored
 from genrecon.inverse.cancellable import in_child_process
+from genrecon.operators import array_id, build, cancelling
+from genrecon.operators.blocks import Blocks
 from genrecon.schema.base import InputError
-from tests.parts import CPU, Linear, Models, generated, operator_of, request_for
+from tests.parts import CPU, Linear, Models, generated, operator_of, request_for, spec_of
 from tests.service_parts import until
 
 
@@ -40,3 +45,36 @@ def test_cancelling_a_job_kills_its_factorisation(monkeypatch):
     engine.cancel("job")
     until(lambda: not Path(f"/proc/{child}").exists())
     engine.close()
+
+
+def coils_found():
+    mask = np.ones((16, 16), bool)
+    spec = spec_of({"kind": "fourier", "mask": array_id(mask), "coils": "auto"})
+    build(spec, (1, 16, 16), 512, mask, readings=np.fft.fft2(np.ones((2, 16, 16))).ravel())
+
+
+PREPARATIONS = {
+    "gaussian": lambda: operator_of({"kind": "gaussian", "seed": 0}, (1, 4, 4), 8),
+    "bernoulli": lambda: operator_of({"kind": "bernoulli", "seed": 0}, (1, 4, 4), 8),
+    "spectra": lambda: Blocks((1, 4, 4), (1, 2, 2), np.eye(4)).prepare(),
+    "radon": lambda: operator_of({"kind": "radon", "angles": [0, 45]}, (1, 8, 8), 24).to(CPU),
+    "coils": coils_found,
+}
+
+
+@pytest.mark.parametrize("name", PREPARATIONS)
+def test_preparing_an_operator_ends_when_its_job_is_cancelled(name):
+    cancelled, context = Event(), Context()
+    context.run(cancelling.CANCELLED.set, cancelled)
+    context.run(PREPARATIONS[name])
+    cancelled.set()
+    with pytest.raises(CancelledError):
+        context.run(PREPARATIONS[name])
+
+
+@pytest.mark.parametrize("rng", ["numpy", "numpy-pcg64"])
+def test_a_matrix_drawn_in_pieces_is_the_one_drawn_at_once(monkeypatch, rng):
+    monkeypatch.setattr(cancelling, "PIECE", 7)
+    stream = np.random.RandomState(3) if rng == "numpy" else np.random.default_rng(3)
+    operator = operator_of({"kind": "gaussian", "seed": 3, "rng": rng, "scale": 1.0}, (1, 4, 4), 5)
+    np.testing.assert_array_equal(operator.matrix(), stream.standard_normal((5, 16)))

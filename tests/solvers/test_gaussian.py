@@ -6,8 +6,9 @@ import torch
 
 from genrecon.inverse.dct import cosines
 from genrecon.operators import array_id, build
+from genrecon.schema.effort import EFFORTS
 from genrecon.solvers.likelihood import Variance
-from genrecon.solvers.recover import EFFORTS, Readings, Settings, recover
+from genrecon.solvers.recover import Readings, Settings, recover
 from genrecon.solvers.spectrum import responses
 from genrecon.solvers.steps import run
 from tests.parts import CPU, spec_of

@@ -7,16 +7,19 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from genrecon.cli.main import app
+from genrecon.engine import Engine
 from genrecon.priors.denoiser import load_denoiser
 from genrecon.priors.networks import Denoiser
 from genrecon.priors.registry import Registry
 from genrecon.schema.base import InputError
-from genrecon.training import crops, loop
+from genrecon.training import correcting, crops, loop
 from genrecon.training.denoisers.train import train_denoiser
 from genrecon.training.images import load_pictures
+from genrecon.training.instruments import instrument
 from genrecon.training.publish import Target
 from genrecon.training.settings import DenoiserSettings
 from genrecon.training.tasks import PatchDenoising
+from tests.parts import psnr, request_for
 
 CPU = torch.device("cpu")
 TINY = "--kind denoiser --width 4 --multipliers 1,2 --crop 16 --device cpu"
@@ -113,9 +116,40 @@ def test_a_resumed_run_gives_the_denoiser_of_an_unbroken_one(tmp_path, monkeypat
         ("--from mnist-vae --kind dcgan", "leave out --kind"),
         ("--from mnist-vae --width 8", "fixes the layout"),
         ("--from mnist-vae --colour --crop 16", "--grey"),
+        ("--kind denoiser --crop 16 --corrector-steps 5", "--corrector-steps 0"),
+        ("--kind denoiser --steps 0", "--from"),
         ("--from absent", "no 'absent'"),
     ],
 )
 def test_options_that_would_do_nothing_or_cannot_work_are_refused(options, message):
     np.save("stripes.npy", stripes(2))
     assert message in " ".join(run(f"train stripes.npy --name mine {options}", 2).replace("│", "").split())
+
+
+def test_a_corrector_learns_the_solvers_errors_and_serves_requests(models_dir, monkeypatch):
+    monkeypatch.setattr(correcting, "INSTRUMENTS", 6)
+    monkeypatch.setattr(correcting, "FIRST_SOLVED", 6)
+    np.save("stripes.npy", stripes(4).repeat(2, 2).repeat(2, 3))
+    options = "--kind denoiser --width 4 --multipliers 1,2 --batch 3 --drawn 0 --device cpu"
+    run(f"train stripes.npy --name first {options} --steps 12")
+    run("train stripes.npy --name second --from first --steps 0 --corrector-steps 4 --batch 3 --device cpu")
+    first, second = map(Registry([models_dir]).load, ("first", "second"))
+    torch.testing.assert_close(first.denoiser.state_dict(), second.denoiser.state_dict(), rtol=0, atol=0)
+    assert 0 < first.corrector.leave.weight.abs().sum() != second.corrector.leave.weight.abs().sum()
+
+    engine = Engine(Registry([models_dir]), "cpu")
+    for channels in (1, 3):  # A grey corrector leaves colour images to the draws.
+        truth = stripes(1).repeat(channels, 1) / 255
+        request = request_for(
+            "second", truth, 1500 * channels, {"kind": "mask", "seed": 0}, shape=truth.shape[1:]
+        )
+        result = engine.reconstruct(request.model_copy(update={"effort": "fast"}))
+        assert psnr(result.images, truth) > 14 and result.std.shape == truth.shape
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_every_training_instrument_has_a_true_adjoint(seed):
+    random = np.random.default_rng(seed)
+    operator = instrument(random, (1 + 2 * (seed % 2), 64, 64)).operator
+    x, y = random.normal(size=(1, np.prod(operator.shape))), random.normal(size=(1, operator.m))
+    assert np.vdot(operator.forward(x), y) == pytest.approx(np.vdot(x, operator.adjoint(y)))

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import product
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from genrecon.priors.folder import Model, weight_bytes
 from genrecon.priors.networks import Denoiser, denoise_grey
@@ -53,27 +53,38 @@ class DeviceDenoiser:
         return torch.cat([denoise(channel, sigma) for channel in noisy.split(1, dim=1)], dim=1)
 
 
+def on_device(network: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
+    """A frozen copy of one of our U-Nets."""
+    placed: nn.Module = copy.deepcopy(network).requires_grad_(False)
+    placed.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return placed
+
+
+def own_denoiser(network: Denoiser, device: torch.device, dtype: torch.dtype) -> DeviceDenoiser:
+    placed = on_device(network, device, dtype)
+    return DeviceDenoiser(
+        placed,
+        network.enter.in_channels,
+        Sides(),
+        Denoiser.MIN_SIGMA,
+        Denoiser.MAX_SIGMA,
+        # Two pixels of the coarsest level; what lies further has next to no effect.
+        margin=1 << len(network.multipliers),
+        nbytes=weight_bytes(placed),
+        bytes_per_pixel=_LIVE_FEATURES * network.enter.out_channels * dtype.itemsize + _IMAGE_BYTES,
+    )
+
+
 def load_denoiser(
     model: Model, device: torch.device, dtype: torch.dtype = torch.float32
 ) -> DeviceDenoiser | None:
     """`dtype` is that of the features. An imported network takes only bfloat16, where that proved safe."""
-    spec, channels = model.manifest.denoiser, model.manifest.channels
+    spec = model.manifest.denoiser
     if spec is None or model.denoiser is None:
         return None
     if isinstance(spec, DenoiserSpec):
-        network = copy.deepcopy(model.denoiser)
-        network.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return DeviceDenoiser(
-            network,
-            channels,
-            Sides(),
-            Denoiser.MIN_SIGMA,
-            Denoiser.MAX_SIGMA,
-            # Two pixels of the coarsest level; what lies further has next to no effect.
-            margin=1 << len(spec.multipliers),
-            nbytes=weight_bytes(network),
-            bytes_per_pixel=_LIVE_FEATURES * spec.width * spec.multipliers[0] * dtype.itemsize + _IMAGE_BYTES,
-        )
+        assert isinstance(model.denoiser, Denoiser)
+        return own_denoiser(model.denoiser, device, dtype)
     shared = device.type == "cpu"
     network = model.denoiser if shared else copy.deepcopy(model.denoiser).to(device)
     reduced = spec.bfloat16 and dtype == torch.bfloat16
@@ -85,7 +96,7 @@ def load_denoiser(
 
     return DeviceDenoiser(
         run,
-        channels,
+        spec.channels,
         spec.sides,
         spec.min_sigma,
         spec.max_sigma,

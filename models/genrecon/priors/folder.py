@@ -8,12 +8,13 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from safetensors.torch import load
 from torch import Tensor, nn
 
 from genrecon.priors.exported import Exported
-from genrecon.priors.networks import Dcgan, Denoiser
+from genrecon.priors.networks import Corrector, Dcgan, Denoiser
 from genrecon.schema.base import InputError
 from genrecon.schema.faults import validated
 from genrecon.schema.manifest import FORMAT, FORMATS, DcganSpec, DenoiserSpec, Manifest
@@ -29,6 +30,7 @@ class Model:
     generator: nn.Module | None  # [batch, latent] -> [batch, C, H, W] in [-1, 1]
     denoiser: nn.Module | None = None  # as it is stored; call it through `denoiser.load_denoiser`
     statistics: dict[str, Tensor] = field(default_factory=dict)
+    corrector: nn.Module | None = None
 
     @property
     def hash(self) -> str:
@@ -37,7 +39,9 @@ class Model:
     @property
     def nbytes(self) -> int:
         """The host memory that it holds."""
-        networks = [network for network in (self.generator, self.denoiser) if network is not None]
+        networks = [
+            network for network in (self.generator, self.denoiser, self.corrector) if network is not None
+        ]
         archives = [network.archive for network in networks if isinstance(network, Exported)]
         statistics = sum(tensor.nbytes for tensor in self.statistics.values())
         return sum(map(weight_bytes, networks)) + sum(map(len, archives)) + statistics
@@ -77,8 +81,9 @@ def read_hashed(folder: Path, manifest: Manifest) -> Manifest:
 
 def _hashed(manifest: Manifest, contents: Iterable[bytes]) -> Manifest:
     # Results name their model by its hash, so a folder of format 1 is hashed with that format's fields.
-    later = {"kind", "multipliers", "channels"} if manifest.format == 1 else set()
-    hasher = hashlib.sha256(manifest.model_dump_json(exclude={"hash": True, "denoiser": later}).encode())
+    later: dict[str, Any] = {"denoiser": {"kind", "multipliers", "channels"}, "corrector": True}
+    fields = manifest.model_dump_json(exclude={"hash": True, **(later if manifest.format == 1 else {})})
+    hasher = hashlib.sha256(fields.encode())
     for content in contents:
         hasher.update(content)
     return manifest.model_copy(update={"hash": hasher.hexdigest()[:16]})
@@ -102,12 +107,17 @@ def _assemble(manifest: Manifest, files: Mapping[str, bytes]) -> Model:
     elif manifest.generator is not None:
         generator = Exported(files[manifest.generator.file])
     denoiser: nn.Module | None = None
+    corrector = None
     if isinstance(spec := manifest.denoiser, DenoiserSpec):
         denoiser = _fill(Denoiser(spec.width, manifest.channels, spec.multipliers), files[spec.file])
+        if manifest.corrector is not None:
+            corrector = _fill(
+                Corrector(spec.width, manifest.channels, spec.multipliers), files[manifest.corrector]
+            )
     elif spec is not None:
         denoiser = Exported(files[spec.file])
     statistics = {} if manifest.statistics is None else load(files[manifest.statistics])
-    return Model(_hashed(manifest, files.values()), generator, denoiser, statistics)
+    return Model(_hashed(manifest, files.values()), generator, denoiser, statistics, corrector)
 
 
 def _fill(network: nn.Module, weights: bytes) -> nn.Module:

@@ -62,48 +62,82 @@ class Block(nn.Module):
         return cast(Tensor, self.second(silu(hidden, inplace=True)).add_(features))
 
 
-class Denoiser(nn.Module):
-    """E[x | x + sigma * noise] on [-1, 1]: a U-Net with the preconditioning of Karras et al. (2022).
+class UNet(nn.Module):
+    """Each level halves the resolution and has `width` times its multiplier in channels."""
 
-    Each level halves the resolution and has `width` times its multiplier in channels.
-    """
-
-    # The noise levels that it is trained on.
-    MIN_SIGMA = 0.01
-    MAX_SIGMA = 4.0
-
-    def __init__(self, width: int, channels: int, multipliers: Sequence[int] = (1, 2, 4)) -> None:
+    def __init__(
+        self, width: int, multipliers: Sequence[int], inputs: int, outputs: int, conditions: int
+    ) -> None:
         super().__init__()
-        self.multipliers = tuple(multipliers)
+        self.width, self.multipliers = width, tuple(multipliers)
         widths = [width * k for k in multipliers]
         steps = list(pairwise(widths))
-        self.level = nn.Sequential(nn.Linear(1, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU())
-        self.enter = nn.Conv2d(channels, widths[0], 3, padding=1)
+        self.level = nn.Sequential(nn.Linear(conditions, 64), nn.SiLU(), nn.Linear(64, 64), nn.SiLU())
+        self.enter = nn.Conv2d(inputs, widths[0], 3, padding=1)
         self.blocks = nn.ModuleList(map(Block, widths + widths[::-1]))
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, 2) for fine, coarse in steps)
         self.up = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, 2) for fine, coarse in steps[::-1])
-        self.leave = nn.Conv2d(widths[0], channels, 3, padding=1)
+        self.leave = nn.Conv2d(widths[0], outputs, 3, padding=1)
 
-    def forward(self, noisy: Tensor, sigma: Tensor) -> Tensor:
-        """`noisy` is [batch, C, H, W] and `sigma` [batch]."""
-        (height, width), multiple = noisy.shape[2:], 1 << len(self.down)
-        spread = sigma[:, None, None, None]
-        shrink = (spread * spread + 0.25).rsqrt()
-        scaled = noisy * shrink
+    def mapped(self, planes: Tensor, conditions: Tensor) -> Tensor:
+        """[batch, inputs, H, W] and [batch, conditions] -> [batch, outputs, H, W], in single precision."""
+        (height, width), multiple = planes.shape[2:], 1 << len(self.down)
         if height % multiple or width % multiple:
-            scaled = pad(scaled, (0, -width % multiple, 0, -height % multiple), mode="replicate")
+            planes = pad(planes, (0, -width % multiple, 0, -height % multiple), mode="replicate")
         dtype = self.enter.weight.dtype
-        level = self.level((sigma.log()[:, None] / 2).to(dtype))
+        level = self.level(conditions.to(dtype))
         blocks, skips = iter(self.blocks), []
-        features = next(blocks)(self.enter(scaled.to(dtype, memory_format=torch.channels_last)), level)
+        features = next(blocks)(self.enter(planes.to(dtype, memory_format=torch.channels_last)), level)
         for down in self.down:
             skips.append(features)
             features = next(blocks)(down(features), level)
         features = next(blocks)(features, level)
         for up in self.up:
             features = next(blocks)(up(features).add_(skips.pop()), level)
-        detail: Tensor = self.leave(silu(features))[:, :, :height, :width]
-        return 0.25 * shrink * shrink * noisy + 0.5 * spread * shrink * detail.float()
+        made: Tensor = self.leave(silu(features))[:, :, :height, :width]
+        return made.to(torch.float32, memory_format=torch.contiguous_format)
+
+
+class Denoiser(UNet):
+    """E[x | x + sigma * noise] on [-1, 1], with the preconditioning of Karras et al. (2022)."""
+
+    # The noise levels that it is trained on.
+    MIN_SIGMA = 0.01
+    MAX_SIGMA = 4.0
+
+    def __init__(self, width: int, channels: int, multipliers: Sequence[int] = (1, 2, 4)) -> None:
+        super().__init__(width, multipliers, channels, channels, 1)
+
+    def forward(self, noisy: Tensor, sigma: Tensor) -> Tensor:
+        """`noisy` is [batch, C, H, W] and `sigma` [batch]."""
+        spread = sigma[:, None, None, None]
+        shrink = (spread * spread + 0.25).rsqrt()
+        detail = self.mapped(noisy * shrink, sigma.log()[:, None] / 2)
+        return 0.25 * shrink * shrink * noisy + 0.5 * spread * shrink * detail
+
+
+class Corrector(UNet):
+    """Estimates what error is left in the solver's image, and how large the rest is.
+
+    `solvers.correction` says what its planes and conditions are.
+    """
+
+    IMAGES, CONDITIONS = 3, 10
+
+    def __init__(self, width: int, channels: int, multipliers: Sequence[int]) -> None:
+        super().__init__(width, multipliers, self.IMAGES * channels, channels + 1, self.CONDITIONS)
+
+    @classmethod
+    def starting_from(cls, denoiser: Denoiser) -> "Corrector":
+        """With the features of `denoiser`, and no correction."""
+        network = cls(denoiser.width, denoiser.enter.in_channels, denoiser.multipliers)
+        own = network.state_dict()
+        for name, weight in denoiser.state_dict().items():
+            own[name].zero_()[tuple(map(slice, weight.shape))] = 0 if name.startswith("leave") else weight
+        return network
+
+    def forward(self, planes: Tensor, conditions: Tensor) -> Tensor:
+        return self.mapped(planes, conditions)
 
 
 def denoise_grey(colour: Callable[[Tensor, Tensor], Tensor], noisy: Tensor, sigma: Tensor) -> Tensor:

@@ -62,6 +62,22 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=fast)
 
 
+def place(network: nn.Module, device: torch.device) -> None:
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def descend(
+    network: nn.Module, loss: Tensor, *optimisers: torch.optim.Optimizer, clip: float | None = None
+) -> None:
+    parameters = list(network.parameters())
+    network.zero_grad()
+    loss.backward(inputs=parameters)
+    if clip is not None:
+        nn.utils.clip_grad_norm_(parameters, clip)
+    for optimiser in optimisers:
+        optimiser.step()
+
+
 def fit(
     stage: str,
     task: Task,

@@ -24,6 +24,7 @@ from genrecon.schema.places import DEFAULT_MODELS_DIR, MODELS_DIR_VARIABLE
 CARD = "README.md"
 SHEET = "samples.png"
 STATISTICS = "statistics.safetensors"
+CORRECTOR = "corrector.safetensors"
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class StoredDenoiser(NamedTuple):
 
 
 def stored_unet(network: Denoiser) -> StoredDenoiser:
-    width, channels = network.enter.out_channels // network.multipliers[0], network.enter.in_channels
+    width, channels = network.width, network.enter.in_channels
     spec = validated(DenoiserSpec, {"width": width, "multipliers": network.multipliers, "channels": channels})
     return StoredDenoiser(spec, _pack(network.state_dict()))
 
@@ -107,10 +108,17 @@ def publish_denoiser(
     description: str,
     origin: Sequence[str],
     notes: Sequence[str] = (),
+    corrector: nn.Module | None = None,
 ) -> Added:
     """Write a model that has no generator. `origin` holds the card's paragraphs."""
-    manifest = Manifest(name=target.name, description=description, denoiser=denoiser.spec)
-    return _write(target, manifest, {denoiser.spec.file: denoiser.content}, origin, notes)
+    more = {} if corrector is None else {CORRECTOR: _pack(corrector.state_dict())}
+    manifest = Manifest(
+        name=target.name,
+        description=description,
+        denoiser=denoiser.spec,
+        corrector=CORRECTOR if more else None,
+    )
+    return _write(target, manifest, {denoiser.spec.file: denoiser.content, **more}, origin, notes)
 
 
 def publish(
@@ -179,8 +187,9 @@ def copy_model(source: str | Path, name: str | None, models_dir: Path, *, replac
     for part in ("generator", "denoiser"):
         if fields[part] is not None:
             fields[part]["file"] = take(fields[part]["file"], part)
-    if manifest.statistics is not None:
-        fields["statistics"] = take(manifest.statistics, "statistics")
+    for part in ("corrector", "statistics"):
+        if fields[part] is not None:
+            fields[part] = take(fields[part], part)
     written = write_model(target.folder, Manifest.model_validate(fields), files, replace=replace)
     return Added(written, target.folder)
 

@@ -13,7 +13,9 @@ Kind = Literal["vae", "dcgan"]
 
 
 # A specialised prior is shown its own images alone. Augmentation stays: without it, 25 pictures overfit.
-FINE_TUNING = {"width": None, "multipliers": None, "steps": 4000, "rate": 2e-4, "drawn": 0}
+FINE_TUNING = {"width": None, "multipliers": None, "steps": 3000, "rate": 2e-4, "drawn": 0}
+# The side of the crops that a corrector learns on, and the denoiser's steps to each of its own.
+CORRECTOR_CROP, STEPS_A_CORRECTION = 64, 6
 
 
 class Options(Contract):
@@ -78,13 +80,15 @@ class Settings(Options):
 
 
 class DenoiserSettings(Options):
-    """Of a model that is a denoiser alone. The defaults are the recipe of `natural`, on any device."""
+    """Of a model that is a denoiser alone. The defaults are the same on any device."""
 
     kind: Literal["denoiser"] = "denoiser"
     width: PositiveInt | None = 32
     multipliers: Multipliers | None = (1, 2, 4, 6)
     """The layout. None where it is that of the model that training starts from."""
-    steps: PositiveInt = 36_000
+    steps: NonNegativeInt = 36_000
+    corrector_steps: NonNegativeInt | None = None
+    """0 makes a model without a corrector. Left out, a sixth of `steps` if the crop is large enough."""
     batch: PositiveInt = 12
     crop: int = Field(64, ge=4)
     rate: PositiveFloat = 1.25e-3
@@ -96,8 +100,16 @@ class DenoiserSettings(Options):
     @classmethod
     def choose(cls, *, fine_tuning: bool, **given: object) -> Self:
         """The settings that were given (not None), and defaults in place of the rest."""
-        if not fine_tuning:
-            return cls._of({}, given, "--kind denoiser")
-        if given.get("width") or given.get("multipliers"):
+        if fine_tuning and (given.get("width") or given.get("multipliers")):
             raise InputError("the model of --from fixes the layout; leave out --width and --multipliers")
-        return cls._of(FINE_TUNING, given, "--kind denoiser")
+        chosen = cls._of(FINE_TUNING if fine_tuning else {}, given, "--kind denoiser")
+        if not (chosen.steps or fine_tuning):
+            raise InputError("--steps 0 keeps the denoiser of --from; give that model, or some steps")
+        if chosen.corrector_steps and chosen.crop < CORRECTOR_CROP:
+            raise InputError(
+                f"a corrector needs a --crop of {CORRECTOR_CROP} or more; give --corrector-steps 0"
+            )
+        if chosen.corrector_steps is None:
+            steps = chosen.steps // STEPS_A_CORRECTION if chosen.crop >= CORRECTOR_CROP else 0
+            return chosen.model_copy(update={"corrector_steps": steps})
+        return chosen

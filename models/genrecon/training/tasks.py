@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 from torch.nn.utils.parametrizations import spectral_norm
 
-from genrecon.priors.networks import Dcgan, Denoiser, paper_layers
+from genrecon.priors.networks import Dcgan, Denoiser, UNet, paper_layers
 from genrecon.schema.base import Shape
 from genrecon.training.checks import measure_batch_norm
-from genrecon.training.loop import Task, adam, mixed_precision, muon
+from genrecon.training.loop import Task, adam, descend, mixed_precision, muon, place
 from genrecon.training.settings import Settings
 
 
@@ -23,7 +23,7 @@ class Variational(Task):
         self.generator = Dcgan(settings.latent, paper_layers(settings.width, shape), shape)
         self.encoder = _critic(shape, settings.critic_width, 2 * settings.latent, lambda layer: layer)
         self.noise = settings.vae_noise
-        _place(self, device)
+        place(self, device)
         self.optimisers = [adam(self.parameters(), 2e-3, (0.9, 0.99))]
 
     def step(self, images: Tensor, random: torch.Generator) -> Tensor:
@@ -35,7 +35,7 @@ class Variational(Task):
         misfit = (decoded - images).square().sum() / (2 * self.noise**2)
         divergence: Tensor = (mean.square() + log_variance.exp() - 1 - log_variance).sum() / 2
         loss = (misfit + divergence) / images.numel()
-        _descend(self, loss, *self.optimisers, clip=5.0)
+        descend(self, loss, *self.optimisers, clip=5.0)
         return loss
 
     def result(self) -> Dcgan:
@@ -56,7 +56,7 @@ class Adversarial(Task):
         self.latent = settings.latent
         # A short run must forget its untrained start, too.
         self.forget = min(1.0, max(0.002, 20 / settings.steps))
-        _place(self, device)
+        place(self, device)
         self.optimisers = [
             adam(self.generator.parameters(), 2e-4, (0.5, 0.999)),
             adam(self.discriminator.parameters(), 4e-4, (0.5, 0.999)),
@@ -66,10 +66,10 @@ class Adversarial(Task):
         with mixed_precision(images.device):
             made = self.generator(_normal((len(images), self.latent), random)).float()
             real, fake = self.discriminator(torch.cat([images, made.detach()])).float().chunk(2)
-        _descend(self.discriminator, softplus(-real).mean() + softplus(fake).mean(), self.optimisers[1])
+        descend(self.discriminator, softplus(-real).mean() + softplus(fake).mean(), self.optimisers[1])
         with mixed_precision(images.device):
             loss = softplus(-self.discriminator(made).float()).mean()
-        _descend(self.generator, loss, self.optimisers[0])
+        descend(self.generator, loss, self.optimisers[0])
         for average, current in zip(self.average.parameters(), self.generator.parameters(), strict=True):
             average.lerp_(current.detach(), self.forget)
         return loss
@@ -85,9 +85,9 @@ class Denoising(Task):
     def __init__(self, settings: Settings, shape: Shape, device: torch.device) -> None:
         super().__init__()
         self.denoiser = Denoiser(settings.denoiser_width, shape[0])
-        _place(self, device)
+        place(self, device)
         rate = 0.048 / max(16, settings.denoiser_width)
-        self.optimisers = _denoiser_optimisers(self.denoiser, rate)
+        self.optimisers = unet_optimisers(self.denoiser, rate)
 
     def step(self, images: Tensor, random: torch.Generator) -> Tensor:
         levels = _stratified(len(images), random)
@@ -98,7 +98,7 @@ class Denoising(Task):
         # The output is clipped when it is used, so overshooting a black or a white pixel is no error.
         guess = torch.where((images.abs() >= 1) & (guess * images > 1), images, guess)
         loss: Tensor = ((guess - images).square().mean((1, 2, 3)) * (4 + sigma**-2)).mean()
-        _descend(self, loss, *self.optimisers, clip=0.3)
+        descend(self, loss, *self.optimisers, clip=0.3)
         return loss
 
 
@@ -117,8 +117,8 @@ class PatchDenoising(Task):
         super().__init__()
         self.grey_share = 1.0 if grey else self.GREY_SHARE
         self.denoiser = denoiser.requires_grad_(True)
-        _place(self, device)
-        self.optimisers = _denoiser_optimisers(denoiser, rate)
+        place(self, device)
+        self.optimisers = unet_optimisers(denoiser, rate)
 
     def step(self, images: Tensor, random: torch.Generator) -> Tensor:
         (median, deviation), (count, channels) = self.LEVELS, images.shape[:2]
@@ -133,16 +133,19 @@ class PatchDenoising(Task):
         errors = (guess.mean(1, keepdim=True).where(grey, guess) - images).square().mean((1, 2, 3))
         # The floor keeps blank crops, whose error can vanish, from taking all the weight.
         loss: Tensor = (errors + 0.01 * sigma).log().mean()
-        _descend(self, loss, *self.optimisers, clip=0.5)
+        descend(self, loss, *self.optimisers, clip=0.5)
         return loss
 
 
-def _denoiser_optimisers(denoiser: Denoiser, rate: float) -> list[torch.optim.Optimizer]:
-    """The inner convolutions learn with Muon (Jordan et al., 2024), which needs several times fewer steps."""
-    inner = (denoiser.blocks, denoiser.down, denoiser.up)
+def unet_optimisers(network: UNet, rate: float, outer: float = 1) -> list[torch.optim.Optimizer]:
+    """The inner convolutions learn with Muon (Jordan et al., 2024), which needs several times fewer steps.
+
+    The other weights learn with Adam, at `outer` times the rate.
+    """
+    inner = (network.blocks, network.down, network.up)
     kernels = [weight for part in inner for weight in part.parameters() if weight.ndim == 4]
-    rest = [weight for weight in denoiser.parameters() if all(weight is not each for each in kernels)]
-    return [adam(rest, rate, (0.9, 0.99)), muon(kernels, 2 * rate)]
+    rest = [weight for weight in network.parameters() if all(weight is not each for each in kernels)]
+    return [adam(rest, outer * rate, (0.9, 0.99)), muon(kernels, 2 * rate)]
 
 
 def _stratified(count: int, random: torch.Generator) -> Tensor:
@@ -163,21 +166,5 @@ def _critic(shape: Shape, width: int, outputs: int, wrap: Callable[[nn.Module], 
     return nn.Sequential(*layers, nn.Flatten(), wrap(nn.Linear(width * rows * columns, outputs)))
 
 
-def _place(network: nn.Module, device: torch.device) -> None:
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
 def _normal(shape: tuple[int, ...], random: torch.Generator) -> Tensor:
     return torch.randn(shape, generator=random, device=random.device)
-
-
-def _descend(
-    network: nn.Module, loss: Tensor, *optimisers: torch.optim.Optimizer, clip: float | None = None
-) -> None:
-    parameters = list(network.parameters())
-    network.zero_grad()
-    loss.backward(inputs=parameters)
-    if clip is not None:
-        nn.utils.clip_grad_norm_(parameters, clip)
-    for optimiser in optimisers:
-        optimiser.step()

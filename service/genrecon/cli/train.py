@@ -64,6 +64,7 @@ def train(
     multipliers: Annotated[
         str | None, _denoiser("Of the width, at each level of the U-Net: 1,2,4,6.")
     ] = None,
+    corrector_steps: Annotated[int | None, _denoiser("0 leaves the corrector out.")] = None,
     crop: Annotated[int | None, _denoiser("The side of the crops that it learns on.")] = None,
     rate: Annotated[float | None, _denoiser("The peak learning rate.")] = None,
     drawn: Annotated[float | None, _denoiser("The share of crops from synthetic scenes.")] = None,
@@ -97,6 +98,7 @@ def train(
         "denoiser_batch": denoiser_batch,
         "flip": flip,
         "multipliers": multipliers and multipliers.split(","),
+        "corrector_steps": corrector_steps,
         "crop": crop,
         "rate": rate,
         "drawn": drawn,

@@ -1,12 +1,14 @@
 """A dense matrix that measures each block of the image. A whole-image matrix is the case of one block."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
 from genrecon.operators.backend import Batch, array_namespace
 from genrecon.operators.base import Operator
+from genrecon.operators.cancelling import pieces
 from genrecon.schema.arrays import Array
 from genrecon.schema.base import Shape
 from genrecon.schema.sensing import block_grid
@@ -98,8 +100,11 @@ class Blocks(Operator):
             part = grid[:, :, rows, columns]
             rotated = part @ vectors
             inside = (rotated / (values + ridge)) @ vectors.T
-            tall = len(vectors) > len(values)
-            solved[:, :, rows, columns] = inside + (part - rotated @ vectors.T) / ridge if tall else inside
+            if len(vectors) > len(values):
+                # The ridge magnifies whatever rounding leaves in A's range, so that is taken out twice.
+                outside = part - rotated @ vectors.T
+                inside = inside + (outside - outside @ vectors @ vectors.T) / ridge
+            solved[:, :, rows, columns] = inside
         return xp.reshape(solved, residual.shape)
 
     @cached_property
@@ -122,12 +127,25 @@ class Blocks(Operator):
         xp, spectra = array_namespace(self.entries), []
         patterns = xp.reshape(self.entries, (-1, *self.block))
         for (rows, height), (columns, width) in product(self._spans(1), self._spans(2)):
-            seen = xp.astype(xp.reshape(patterns[:, :, :height, :width], (len(patterns), -1)), xp.float64)
-            if len(seen) > seen.shape[1]:
-                vectors, singular, _ = xp.linalg.svd(seen, full_matrices=False)
-                values = singular**2
-            else:
-                values, vectors = xp.linalg.eigh(seen @ seen.T)
-            single = (xp.astype(part, self.entries.dtype) for part in (xp.clip(values, min=0), vectors))
-            spectra.append((rows, columns, next(single), next(single)))
+            seen = xp.reshape(patterns[:, :, :height, :width], (len(patterns), -1))
+            spectra.append((rows, columns, *_eigenpairs(seen)))
         return spectra
+
+
+def _eigenpairs(matrix: Batch) -> tuple[Batch, Batch]:
+    """Of A Aᵀ, from the smaller Gram matrix. A tall A gives only as many as it has columns."""
+    xp, tall = array_namespace(matrix), len(matrix) > matrix.shape[1]
+    long = matrix if tall else matrix.T
+
+    def parts() -> Iterator[Batch]:
+        return (xp.astype(long[piece], xp.float64) for piece in pieces(*long.shape))
+
+    values, vectors = xp.linalg.eigh(sum(part.T @ part for part in parts()))
+    values = xp.clip(values, min=0)
+    if not tall:
+        return xp.astype(values, matrix.dtype), xp.astype(vectors, matrix.dtype)
+    # A direction that rounding alone shows gets a zero vector, and so counts as outside A's range.
+    vectors = vectors / xp.where(values > 1e-10 * values[-1], xp.sqrt(values), xp.inf)
+    return xp.astype(values, matrix.dtype), xp.concat(
+        [xp.astype(part @ vectors, matrix.dtype) for part in parts()]
+    )

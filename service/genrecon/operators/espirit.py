@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from genrecon.operators.cancelling import pieces
 from genrecon.schema.arrays import Array
 from genrecon.schema.base import InputError
 
@@ -37,15 +38,16 @@ def espirit(spectrum: Array, sampled: Array) -> Array:
     tapered = centre * np.outer(*(np.hanning(len(axis) + 2)[1:-1] for axis in (down, across)))
     blurred = _waves(down, height) @ tapered.astype(np.complex64) @ _waves(across, width).T
     maps = np.empty((height, width, coils), np.complex64)
-    for row, wave in enumerate(_waves(lags, height)):
-        operator = np.ascontiguousarray(np.tensordot(wave, right, (0, 2)).transpose(2, 0, 1))
+    waves = _waves(lags, height)
+    for rows in pieces(height, 4 * width * coils**2):
+        operator = np.ascontiguousarray(np.tensordot(waves[rows], right, (1, 2)).transpose(0, 3, 1, 2))
         # Power iteration keeps the phase of its start, which is that of the low-resolution image.
-        vector = blurred[:, row].T[:, :, None]
+        vector = blurred[:, rows].transpose(1, 2, 0)[..., None]
         for _ in range(POWER_ITERATIONS):
             vector = operator @ vector
-            value = np.linalg.norm(vector, axis=1, keepdims=True)
+            value = np.linalg.norm(vector, axis=2, keepdims=True)
             vector /= value + 1e-30
-        maps[row] = (vector * (value > OUTSIDE))[:, :, 0]
+        maps[rows] = (vector * (value > OUTSIDE))[..., 0]
     if not maps.any():
         raise InputError("sensing.coils: the middle of k-space shows no object; check sensing.centered")
     return maps.transpose(2, 0, 1)

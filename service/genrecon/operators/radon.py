@@ -2,18 +2,23 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from genrecon.operators.backend import Batch, array_namespace, gather, scatter_add
 from genrecon.operators.base import Operator
+from genrecon.operators.cancelling import pieces
+from genrecon.operators.sparse import Sparse
 from genrecon.schema import sensing
 from genrecon.schema.base import Shape
 
-# Pixels × views: of one pass over the image, and of the footprints that are kept rather than recomputed.
-CHUNK, CACHED = 2**18, 2**24
+if TYPE_CHECKING:
+    import torch
+
+# The most pixels × views for which a device holds A as a sparse matrix, which is several times faster.
+MOST_HELD = 2**24
 # Bins added at each end of a view, which catch what misses the detector.
 GUARD = 2
 
@@ -25,6 +30,7 @@ class Radon(Operator):
     degrees: Batch
     bins: int
     centre: float
+    held: Sparse | None = None  # for one channel
 
     @property
     def m(self) -> int:
@@ -40,9 +46,36 @@ class Radon(Operator):
 
     @property
     def nbytes(self) -> int:
-        return 12 * min(CACHED, self._pixels * len(self.degrees))
+        return 32 * self._pixels * len(self.degrees) * self._is_small
+
+    @property
+    def _is_small(self) -> bool:
+        return self._pixels * len(self.degrees) <= MOST_HELD
+
+    def to(self, device: "torch.device") -> Self:
+        return replace(super().to(device), held=self._sparse().to(device) if self._is_small else None)
+
+    def _sparse(self) -> Sparse:
+        from scipy.sparse import csr_array
+
+        views, width = len(self.degrees), self.bins + 2 * GUARD
+        columns, weights = (np.empty((self._pixels, views, 2), kind) for kind in (np.int32, np.float32))
+        first = 0
+        for index, share in self._footprints():
+            some, first = slice(first, first + len(share)), first + len(share)
+            lower = (index.reshape(share.shape) % width - GUARD).astype(np.int32)
+            for side, weight in enumerate((1 - share, share)):
+                inside = (lower + side).clip(0, self.bins - 1)
+                weights[:, some, side] = (weight * (inside == lower + side) / self.scale).T
+                columns[:, some, side] = inside.T + self.bins * np.arange(views)[some]
+        pointers = np.arange(0, columns.size + 1, 2 * views, dtype=np.int32)
+        transpose = csr_array((weights.ravel(), columns.ravel(), pointers), (self._pixels, views * self.bins))
+        transpose.eliminate_zeros()
+        return Sparse((1, *self.shape[1:]), transpose.T.tocsr(), transpose, np.ones(views * self.bins))
 
     def forward(self, x: Batch) -> Batch:
+        if self.held is not None:
+            return self.held.forward(x.reshape(-1, self._pixels)).reshape(len(x), -1)
         xp, width = array_namespace(x), self.bins + 2 * GUARD
         planes, views = x.reshape(-1, 1, self._pixels), []
         for index, share in self._footprints():
@@ -57,6 +90,8 @@ class Radon(Operator):
         return xp.concat(views, axis=1).reshape(len(x), -1) / self.scale
 
     def adjoint(self, y: Batch) -> Batch:
+        if self.held is not None:
+            return self.held.adjoint(y.reshape(-1, self.held.m)).reshape(len(y), -1)
         xp, planes = array_namespace(y), len(y) * self.shape[0]
         views = xp.zeros((planes, len(self.degrees), self.bins + 2 * GUARD), dtype=y.dtype, device=y.device)
         views[:, :, GUARD:-GUARD] = y.reshape(planes, -1, self.bins) / self.scale
@@ -82,22 +117,14 @@ class Radon(Operator):
         )
 
     def _footprints(self) -> Iterator[tuple[Batch, Batch]]:
-        return iter(self._kept) if self._pixels * len(self.degrees) <= CACHED else self._computed()
-
-    @cached_property
-    def _kept(self) -> list[tuple[Batch, Batch]]:
-        return list(self._computed())
-
-    def _computed(self) -> Iterator[tuple[Batch, Batch]]:
         """For a few views at a time: each pixel's lower bin, and the upper bin's share [views, pixels]."""
         xp, device, width = array_namespace(self.degrees), self.degrees.device, self.bins + 2 * GUARD
         row, column = (
             xp.arange(side, dtype=self.degrees.dtype, device=device) - (side - 1) / 2
             for side in self.shape[1:]
         )
-        step = max(1, CHUNK // self._pixels)
-        for first in range(0, len(self.degrees), step):
-            angle = self.degrees[first : first + step, None, None] * (math.pi / 180)
+        for some in pieces(len(self.degrees), 4 * self._pixels):
+            angle = self.degrees[some, None, None] * (math.pi / 180)
             place = (self.centre + GUARD + column * xp.cos(angle)) - row[:, None] * xp.sin(angle)
             place = xp.clip(place.reshape(len(angle), -1), 0, width - 2)
             lower = xp.floor(place)

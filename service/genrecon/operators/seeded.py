@@ -1,9 +1,11 @@
 """Seeded random matrices. They are drawn on the host, so no device changes them."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
+from genrecon.operators.cancelling import pieces
 from genrecon.schema.arrays import Array
 from genrecon.schema.base import InputError
 from genrecon.schema.sensing import Bernoulli, Gaussian
@@ -12,13 +14,21 @@ from genrecon.schema.sensing import Bernoulli, Gaussian
 def gaussian(spec: Gaussian, m: int, n: int) -> Array:
     size = (n, m) if spec.transposed else (m, n)
     if spec.rng == "numpy":
-        entries = np.random.RandomState(spec.seed).standard_normal(size)
+        entries = _drawn(np.random.RandomState(spec.seed).standard_normal, size)
     elif spec.rng == "numpy-pcg64":
-        entries = np.random.default_rng(spec.seed).standard_normal(size)
+        entries = _drawn(np.random.default_rng(spec.seed).standard_normal, size)
     else:
         entries = _torch_normal(spec.seed, size)
     entries = entries.T if spec.transposed else entries
     return entries / math.sqrt(m) if spec.scale is None else entries * spec.scale
+
+
+def _drawn(draw: Callable[[int], Array], size: tuple[int, int]) -> Array:
+    """NumPy's streams give the same numbers in pieces as at once."""
+    entries = np.empty(math.prod(size))
+    for piece in pieces(entries.size, 1):
+        entries[piece] = draw(piece.stop - piece.start)
+    return entries.reshape(size)
 
 
 def _torch_normal(seed: int, size: tuple[int, int]) -> Array:
@@ -32,7 +42,7 @@ def _torch_normal(seed: int, size: tuple[int, int]) -> Array:
 
 
 def bernoulli(spec: Bernoulli, m: int, n: int) -> Array:
-    flips = (np.random.RandomState(spec.seed).random_sample((m, n)) < 0.5).astype(np.float64)
+    flips = (_drawn(np.random.RandomState(spec.seed).random_sample, (m, n)) < 0.5).astype(np.float64)
     if spec.values == "binary":
         return flips * (spec.scale or 1.0)
     return (2 * flips - 1) * (spec.scale or 1 / math.sqrt(m))

@@ -30,10 +30,15 @@ class Sparse(Operator):
         return 4
 
     def forward(self, x: Batch) -> Batch:
-        return (self.entries @ x.T).T
+        return _times(self.entries, x)
 
     def adjoint(self, y: Batch) -> Batch:
-        return (self.transpose @ y.T).T
+        return _times(self.transpose, y)
 
     def precondition(self, residual: Batch, ridge: Batch) -> Batch:
         return residual / (self.row_norms + ridge)
+
+
+def _times(matrix: Batch, rows: Batch) -> Batch:
+    # The product with a vector is twice as fast as that with a matrix of one column.
+    return (matrix @ rows[0])[None] if len(rows) == 1 else (matrix @ rows.T).T

@@ -7,14 +7,14 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from genrecon.schema.effort import EFFORTS
+
 if TYPE_CHECKING:
     from genrecon.schema.manifest import Manifest
     from genrecon.schema.request import Request
 
 MIB = 2**20
 HOUR = 3600
-# Passes of the denoiser that the plug-and-play solver takes at each effort.
-SOLVER_PASSES = {"fast": 12, "normal": 52, "best": 216}
 
 
 def _limit(default: int, meaning: str) -> int:
@@ -71,7 +71,7 @@ def work(request: "Request", manifest: "Manifest") -> float:
     """Gradients of a generator that the resolved request takes. Denoising 1,024 pixels counts as one."""
     sampler = request.sampler
     if sampler.name == "annealed-langevin":
-        passes = SOLVER_PASSES[request.effort] + sampler.chains * sampler.steps
+        passes = EFFORTS[request.effort].passes + sampler.chains * sampler.steps
         return len(request.measurements) * passes * math.prod(request.image_shape[1:]) / 1024
     return latent_problems(request) * sampler.chains * sampler.steps * sampler.cost(manifest.generated.latent)
 

@@ -107,6 +107,8 @@ class Manifest(Contract):
     latent: PositiveInt | None = None
     generator: Annotated[DcganSpec | ExportedSpec, Field(discriminator="kind")] | None = None
     denoiser: AnyDenoiserSpec | None = None
+    corrector: str | None = None
+    """The file of a U-Net like the denoiser that corrects the solver's image and foresees its error."""
     model_error: PositiveFloat | None = None
     """The per-pixel variance, on [-1, 1], of a real image around its nearest generated one."""
     statistics: str | None = None
@@ -120,6 +122,8 @@ class Manifest(Contract):
             raise InputError("generator, shape, latent and model_error go together; give all or none")
         if self.shape is None and (self.denoiser is None or self.denoiser.channels is None):
             raise InputError("a model needs a generator, or a denoiser with its channels")
+        if self.corrector is not None and (self.generator or not isinstance(self.denoiser, DenoiserSpec)):
+            raise InputError("a corrector goes with a denoiser of genrecon's own design, and no generator")
         if self.shape is not None and isinstance(self.generator, DcganSpec):
             channels, side = self.generator.layers[-1].channels, self.generator.side
             if channels != self.shape[0] or side < max(self.shape[1:]):
@@ -132,7 +136,7 @@ class Manifest(Contract):
     def files(self) -> tuple[str, ...]:
         """The files that the model is loaded from, relative to its folder."""
         networks = [part.file for part in (self.generator, self.denoiser) if part is not None]
-        return (*networks, *filter(None, [self.statistics]))
+        return (*networks, *filter(None, [self.corrector, self.statistics]))
 
     @property
     def runs_code(self) -> bool:

@@ -18,7 +18,7 @@ Refinement = Literal["none", "residual", "vamp", "admm"]
 
 SMALLEST_SIDE = 8
 # What an effort makes of the default samplers, where the request does not say.
-EFFORTS: dict[tuple[str, Effort], dict[str, int]] = {
+SAMPLER_EFFORTS: dict[tuple[str, Effort], dict[str, int]] = {
     ("cs-sgld", "fast"): {"steps": 40, "chains": 2},
     ("cs-sgld", "best"): {"steps": 400, "chains": 8},
     ("annealed-langevin", "fast"): {"steps": 3, "chains": 1},
@@ -84,7 +84,7 @@ class Recipe(Contract):
         """The same, with every default that depends on the model or on `effort` filled in."""
         sampler, given = self.sampler, self.sampler.model_dump(exclude_unset=True)
         kind = AnnealedLangevin if manifest.generator is None and "name" not in given else type(sampler)
-        settings = EFFORTS.get((kind.model_fields["name"].default, self.effort), {})
+        settings = SAMPLER_EFFORTS.get((kind.model_fields["name"].default, self.effort), {})
         if kind is not type(sampler) or not settings.keys() <= given.keys():
             try:
                 sampler = cast(AnySampler, validated(kind, settings | given))

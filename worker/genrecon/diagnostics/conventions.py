@@ -29,6 +29,10 @@ SHARE, LUCK = 0.15, 4.75
 COLOUR_SHARE = 0.25
 # The least evidence by which another convention must win.
 CLEAR = 6.0
+# The declared seed must beat an arbitrary one by this much evidence a reading, and by this share of its own.
+DECOY_LEAD, DECOY_SHARE = 0.07, 0.2
+# With this much evidence a reading under any seed, the image is so smooth that the seed hardly matters.
+SMOOTH = 1.2
 # Of the Wiener estimate that measures the misfit. The ridge makes it tolerate some noise.
 RIDGE, ITERATIONS = 0.3, 4
 
@@ -94,6 +98,20 @@ def under_generator(found: Marginal, declared: Tensor) -> Evidence:
         testable & (margin < 0.8 * usual),
         found.uniform[:, 0],
     )
+
+
+def decoy(spec: kinds.Sensing, shape: Shape, m: int) -> kinds.Sensing | None:
+    """Another seed, where a wrong one still explains y better than chance: a mask is read in order."""
+    if isinstance(spec, kinds.Mask) and spec.seed is not None and 10 * m < 9 * math.prod(shape):
+        return spec.model_copy(update={"seed": spec.seed ^ 0x5EED})
+    return None
+
+
+def against_decoy(own: Evidence, other: Evidence, m: int) -> Evidence:
+    """y is also unexplained if it is little likelier under its own seed than under an arbitrary one."""
+    lead = (DECOY_SHARE * own.log_ratio).clamp(min=DECOY_LEAD * m) - LUCK
+    tested = (own.log_ratio != 0) & (other.log_ratio < SMOOTH * m)
+    return own._replace(unexplained=own.unexplained | tested & (own.log_ratio < other.log_ratio + lead))
 
 
 def verdicts(own: Evidence, rivals: Mapping[str, Evidence]) -> list[Verdict]:

@@ -53,6 +53,15 @@ def fit_checks(verdicts: Sequence[Verdict], in_range: Sequence[bool]) -> Iterato
     )
 
 
+def softness_check(soft: Array) -> Check:
+    return (
+        "too_soft",
+        soft,
+        "the picture's edges are softer than those of the model's images. If the scene's are not, the true "
+        "blur is wider than the declared one, and the error bars are too small.",
+    )
+
+
 def reading_checks(request: Recipe, unused: Array, flat_top: Array, gain_is_known: bool) -> Iterator[Check]:
     """`unused` and `flat_top` are each image's share of readings: left out, and at a ceiling but used."""
     yield (

@@ -256,13 +256,15 @@ class Engine:
         return shares
 
     def _denoise(self, calls: list[tuple[Job, Denoise]]) -> None:
-        start, (first, _) = time.monotonic(), calls[0]
-        noisy, sigma = (torch.cat(parts) for parts in zip(*(call for _, call in calls), strict=True))
-        denoiser = first.prior.denoiser
+        start, (first, asked) = time.monotonic(), calls[0]
+        noisy, sigma = (torch.cat([call[part] for _, call in calls]) for part in (0, 1))
+        # A corrector takes other planes than a denoiser, so their calls are never in one batch or one graph.
+        network = first.prior.corrector if asked.correct else first.prior.denoiser
+        assert network is not None
         whole = (
-            denoiser(noisy, sigma)
+            network(noisy, sigma)
             if self.graphs is None
-            else self.graphs.denoise(first.prior, denoiser, noisy, sigma)
+            else self.graphs.denoise(first.prior, network, noisy, sigma)
         )
         clean = whole.split([len(call.sigma) for _, call in calls])
         self.denoising_seconds += time.monotonic() - start

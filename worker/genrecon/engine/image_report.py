@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from genrecon.diagnostics.conventions import Verdict
-from genrecon.diagnostics.warnings import fit_checks, reading_checks, warnings
+from genrecon.diagnostics.warnings import fit_checks, reading_checks, softness_check, warnings
 from genrecon.engine.operators import Prepared
 from genrecon.engine.outcome import JobError
 from genrecon.engine.pooling import DECODED
@@ -33,9 +33,12 @@ class Found(NamedTuple):
     unused: Array
     flat_top: Array
     in_range: Array
+    soft: Array
 
     @classmethod
-    def of(cls, recovered: Recovered, calibration: Calibration, ready: Prepared) -> "Found":
+    def of(
+        cls, recovered: Recovered, calibration: Calibration, ready: Prepared, soft: torch.Tensor
+    ) -> "Found":
         image, std, draws = recovered.image, recovered.std, recovered.draws
         if ready.operator.is_complex:
             image, draws = (torch.complex(*each.chunk(2, -1)) for each in (image, draws))
@@ -51,6 +54,7 @@ class Found(NamedTuple):
             recovered.unused[:, 0].cpu().numpy(),
             calibration.flat_top,
             recovered.in_range[:, 0].cpu().numpy(),
+            soft.cpu().numpy(),
         )
 
 
@@ -103,7 +107,10 @@ def image_report(
         "refinement": ["none" if request.refine == "none" else "admm"] * count,
         "operator_fingerprint": fingerprint,
     }
-    checks = [*reading_checks(request, found.unused, found.flat_top, gain_is_known=False)]
+    checks = [
+        *reading_checks(request, found.unused, found.flat_top, gain_is_known=False),
+        softness_check(found.soft),
+    ]
     if start is not None:
         earlier = start.summary
         summary = Summary(
@@ -145,7 +152,9 @@ def image_report(
         ),
     )
     black, white = display_span(images, request.pixel_range)
-    decoded = ((draws[:, :DECODED] - black) * (255 / (white - black))).round().clip(0, 255).astype(np.uint8)
+    decoded = (
+        (255 * ((draws[:, :DECODED].clip(black, white) - black) / (white - black))).round().astype(np.uint8)
+    )
     return Result(
         images=images.reshape(shape),
         std=std.reshape(shape),

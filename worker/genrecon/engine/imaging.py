@@ -6,27 +6,32 @@ from dataclasses import replace
 from functools import partial
 
 import torch
+from torch import Tensor
 
 from genrecon.diagnostics import conventions
 from genrecon.diagnostics.conventions import Evidence, Verdict
+from genrecon.diagnostics.softness import too_soft
 from genrecon.engine.device import Sizes
 from genrecon.engine.image_report import Found, image_report
 from genrecon.engine.job import Compute, Job, JobSteps, stream_seed
 from genrecon.engine.operators import LIGHT, Description, Operators
 from genrecon.engine.tiling import in_pieces
 from genrecon.schema.arrays import Upload
+from genrecon.schema.effort import EFFORTS
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
 from genrecon.schema.sampler import AnnealedLangevin
 from genrecon.solvers.coarse import with_coarse_prior
 from genrecon.solvers.readings import interpret, with_noise
-from genrecon.solvers.recover import EFFORTS, Guess, Readings, Settings, recover
-from genrecon.solvers.steps import through
+from genrecon.solvers.recover import Guess, Readings, Recovered, Settings, recover
+from genrecon.solvers.steps import Steps, through
 
 # The arrays of an image's size that the solver holds at its largest, in single precision.
 LIVE_ARRAYS = 30
 # An operator larger than this is not built again under other conventions.
 LARGEST_COMPARED = 2**23
+# The kinds of operator whose blur may be declared too narrow.
+MAY_BLUR = ("convolution", "matrix")
 # Of the draws that give the error bars after a generator's chains.
 REFINING_SAMPLER = AnnealedLangevin(steps=6, chains=2)
 
@@ -48,8 +53,9 @@ def solve(
     job: Job, request: Request, operators: Operators, sizes: Sizes, start: Result | None = None
 ) -> JobSteps[Result]:
     """`start` is the result of a generator's chains, if they ran."""
-    prior, (_, height, width), y = job.prior, request.image_shape, request.measurements
+    prior, (channels, height, width), y = job.prior, request.image_shape, request.measurements
     spec = request.sampler if isinstance(request.sampler, AnnealedLangevin) else REFINING_SAMPLER
+    learned = prior.model.manifest.channels
     settings = Settings(
         EFFORTS[request.effort],
         spec.chains,
@@ -57,11 +63,12 @@ def solve(
         request.pixel_range if request.gain != "auto" else None,
         fills_range=prior.model.generator is not None,
         rows=sizes.batch_pixels // (height * width),
+        corrector=learned if prior.corrector is not None and channels <= learned else 0,
     )
-    declared = request.poisson_factor if request.noise == "poisson" else request.noise_std
     stepped = start is not None and start.summary.resolved.refinement[0] == "residual"
     estimated = stepped and request.noise == "gaussian"  # by the residual step
-    job.work = len(y) * height * width * settings.passes(declared is not None or estimated, start is not None)
+    passes = settings.effort.passes + spec.chains * spec.steps
+    job.work = len(y) * height * width * passes
     tile = min(sizes.tile_pixels, sizes.memory // 4 // prior.denoiser.bytes_per_pixel)
     group, found = _group(request, sizes), []
     verdicts: list[Verdict] = []
@@ -74,12 +81,12 @@ def solve(
             readings = with_noise(readings, calibration, start.summary.resolved.noise_std[some])
         yield None
 
-        def on_round(pixels: int = len(y[some]) * height * width) -> None:
-            job.done += pixels
+        def on_progress(share: float, work: int = len(y[some]) * height * width * passes) -> None:
+            job.done += share * work
 
         random = torch.Generator(prior.device).manual_seed(stream_seed(request, 2, first))
         guess = None if start is None else _guess(start, some, prior.device)
-        steps = recover(ready.operator, known, readings, settings, random, on_round, guess)
+        steps = recover(ready.operator, known, readings, settings, random, on_progress, guess)
         if prior.model.generator is None:
             steps = through(steps, with_coarse_prior)
         recovered = yield from in_pieces(steps, tile, prior.denoiser.margin)
@@ -89,13 +96,23 @@ def solve(
             )
             for each, fine in zip(own, recovered.explained[:, 0].tolist(), strict=True):
                 verdicts.append(each._replace(explained=each.explained and (fine or each.uniform)))
-        found.append(Found.of(recovered, calibration, ready))
+        soft = torch.zeros_like(recovered.explained[:, 0])
+        if start is not None and request.sensing.kind in MAY_BLUR and not ready.operator.multiplexes:
+            soft = yield from in_pieces(_too_soft(request, recovered, random), tile, prior.denoiser.margin)
+        found.append(Found.of(recovered, calibration, ready, soft))
         del recovered, readings
     heavy = y.shape[0] * math.prod(request.image_shape) > 4 * LIGHT
     result: Result = yield Compute(
         partial(image_report, request, prior, found, verdicts, ready.fingerprint, start), heavy
     )
     return result
+
+
+def _too_soft(request: Request, recovered: Recovered, random: torch.Generator) -> Steps[Tensor]:
+    assert request.pixel_range is not None
+    low, high = request.pixel_range
+    images, std = (2 * each / (high - low) for each in (recovered.image - low, recovered.std))
+    return too_soft(images.view(-1, *request.image_shape) - 1, std.square().mean(1), random)
 
 
 def _guess(start: Result, some: slice, device: torch.device) -> Guess:
@@ -107,8 +124,12 @@ def judged(
     described: Description, own: Evidence, weigh: Callable[[Description], JobSteps[Evidence]]
 ) -> JobSteps[list[Verdict]]:
     """Compares the evidence for the declared conventions with that for the usual other ones."""
-    rivals = {}
-    if own.doubtful.any() and described.size <= LARGEST_COMPARED and described.readings is None:
+    rivals, small = {}, described.size <= LARGEST_COMPARED and described.readings is None
+    if small and (decoy := conventions.decoy(described.sensing, described.shape, described.m)):
+        own = conventions.against_decoy(
+            own, (yield from weigh(replace(described, sensing=decoy))), described.m
+        )
+    if small and own.doubtful.any():
         for name, sensing in conventions.alternatives(
             described.sensing, described.shape, bool(own.unexplained.any())
         ):

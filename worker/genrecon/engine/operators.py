@@ -64,6 +64,7 @@ class Description:
     def size(self) -> int:
         """About how many numbers it takes to build."""
         held = self.sensing.matrix_entries(self.shape, self.m) + sum(array.size for array in self.arrays)
+        held += math.prod(self.shape) * len(getattr(self.sensing, "angles", ()))
         return int(held + math.prod(self.shape) * (1 if self.readings is None else 64))
 
     def built(self) -> Operator:

@@ -22,6 +22,7 @@ from genrecon.inverse.factored import Factored
 from genrecon.inverse.marginal import DECISIVE, marginal
 from genrecon.inverse.observed import Observed, observe
 from genrecon.inverse.prior import Prior
+from genrecon.operators.radon import MOST_HELD
 from genrecon.schema import limits
 from genrecon.schema.arrays import Array
 from genrecon.schema.manifest import Manifest
@@ -127,7 +128,7 @@ def _observed(factored: Factored, request: Request, prior: Prior) -> tuple[Obser
 
 def fraction(job: Job, sampling: Sampling | None) -> float:
     """How much of a job is done. Beside latent chains, the solver in image space counts as a fifth."""
-    solved = min(1.0, job.done / job.work)
+    solved = min(0.99, job.done / job.work)  # The result is still to be made.
     if isinstance(job.request.sampler, AnnealedLangevin):
         return solved
     job.sampled = max(job.sampled, sampling.fraction if sampling else 0.0)
@@ -148,6 +149,11 @@ def held_bytes(request: Request, manifest: Manifest, sizes: Sizes) -> int:
     factor = SCRATCH.get(request.sensing.kind, 1.0)
     if request.sensing.kind == "hadamard" and request.sensing.block is None:
         factor = math.prod(map(padded, sides)) / math.prod(sides)
+    if (
+        request.sensing.kind == "radon"
+        and (views := math.prod(sides) * len(request.sensing.angles)) <= MOST_HELD
+    ):
+        matrix += 72 * views  # on the host and on the device
     activations = ACTIVATION_BYTES * min(len(request.measurements) * math.prod(sides), sizes.tile_pixels)
     working = round(factor * imaging.working_bytes(request, sizes)) + activations
     return matrix + max(3 * result, result // 2 + working)

@@ -9,6 +9,8 @@ T = TypeVar("T")
 
 # Seconds after which a turn ends at the next pause.
 TURN = 0.02
+# A turn longer than this, in seconds, is taken for an accident such as a first compilation.
+LONGEST_EXPECTED = 1.0
 # On one turn in this many the oldest job leads, so that a stream of short jobs cannot starve a long one.
 OLDEST_EVERY = 8
 # A job with this many times the leader's work left counts as long beside it.
@@ -16,10 +18,14 @@ LONG = 8
 
 
 class FairShare(Generic[K]):
-    """Fair queueing: whoever has had the least time goes next, and a newcomer starts level with them."""
+    """Fair queueing: whoever would have had the least time after their turn goes next.
+
+    So a long turn begins only once the others are that far ahead. A newcomer starts level with the least.
+    """
 
     def __init__(self) -> None:
         self._seconds: dict[K, float] = {}
+        self._turn: dict[K, float] = {}  # about the longest of its recent turns in company
 
     def keep(self, waiting: Iterable[K], waited: float = 1e-9) -> None:
         """Forgets all but these. A newcomer is credited with the seconds that it may have `waited`."""
@@ -28,12 +34,15 @@ class FairShare(Generic[K]):
         self._seconds = {
             key: -waited if seconds is None else seconds - least for key, seconds in known.items()
         }
+        self._turn = {key: self._turn.get(key, 0.0) for key in known}
 
     def next(self, among: Iterable[K]) -> K:
-        return min(among, key=self._seconds.__getitem__)
+        return min(among, key=lambda key: self._seconds[key] + self._turn[key])
 
     def charge(self, key: K, seconds: float) -> None:
         self._seconds[key] += seconds
+        if len(self._seconds) > 1:
+            self._turn[key] = max(min(seconds, LONGEST_EXPECTED), 0.9 * self._turn[key])
 
 
 class Claim(NamedTuple):

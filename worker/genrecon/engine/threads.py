@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from genrecon.engine.job import Compute, JobSteps
-from genrecon.inverse.cancellable import CANCELLED
+from genrecon.operators.cancelling import CANCELLED
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class OwnerThreads:
         return future
 
     def cancel(self, future: Future[Any]) -> None:
-        """Work that has begun ends only if it is a long factorisation."""
+        """Work that has begun ends where it next looks at `CANCELLED`."""
         future.cancel()
         self._cancelled[future].set()
 

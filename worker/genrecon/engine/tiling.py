@@ -4,7 +4,6 @@ import math
 from functools import partial
 from itertools import product
 
-import torch
 from torch import Tensor
 
 from genrecon.solvers.steps import Denoise, Steps, T, through
@@ -16,7 +15,7 @@ def in_pieces(steps: Steps[T], pixels: int, margin: int) -> Steps[T]:
 
 
 def _denoised(asked: Denoise, pixels: int, margin: int) -> Steps[Tensor]:
-    noisy, sigma = asked
+    noisy, sigma, _ = asked
     rows, _, height, width = noisy.shape
     if rows * height * width <= pixels:
         whole: Tensor = yield asked
@@ -24,15 +23,17 @@ def _denoised(asked: Denoise, pixels: int, margin: int) -> Steps[Tensor]:
     down = _spans(height, max(math.isqrt(pixels), pixels // width), margin)
     across = _spans(width, pixels // (down[0][0].stop - down[0][0].start), margin)
     together = max(1, pixels // (height * width))
-    clean = torch.empty_like(noisy)
+    clean = None
     for first, (read_down, kept_down), (read_across, kept_across) in product(
         range(0, rows, together), down, across
     ):
         some = slice(first, first + together)
-        tile: Tensor = yield Denoise(noisy[some, :, read_down, read_across], sigma[some])
+        tile: Tensor = yield asked._replace(noisy=noisy[some, :, read_down, read_across], sigma=sigma[some])
+        clean = tile.new_empty(rows, tile.shape[1], height, width) if clean is None else clean
         clean[some, :, read_down, read_across][:, :, kept_down, kept_across] = tile[
             :, :, kept_down, kept_across
         ]
+    assert clean is not None
     return clean
 
 

@@ -7,17 +7,15 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from contextvars import ContextVar
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 import torch
 
-T = TypeVar("T")
+from genrecon.operators.cancelling import CANCELLED
 
-# Whoever runs a job's work on a thread sets this to the event that cancels it.
-CANCELLED: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
+T = TypeVar("T")
 
 
 def in_child_process(function: Callable[[torch.Tensor], T], matrix: torch.Tensor) -> T:

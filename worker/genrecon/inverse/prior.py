@@ -10,7 +10,7 @@ from torch import Tensor
 
 from genrecon.inverse import deviation
 from genrecon.inverse.dct import coarse_features
-from genrecon.priors.denoiser import DeviceDenoiser, load_denoiser
+from genrecon.priors.denoiser import DeviceDenoiser, load_denoiser, on_device
 from genrecon.priors.folded import PullBack
 from genrecon.priors.folder import Model
 from genrecon.priors.generator import Generator, differentiable, is_foldable
@@ -51,6 +51,7 @@ class Prior:
         self.dtype = dtype if model.generator is None or is_foldable(model.generator) else torch.float32
         # A thumbnail's denoiser stays in single precision: half rounds by as much as the error it leaves.
         self._denoiser = load_denoiser(model, device, dtype if model.generator is None else torch.float32)
+        self.corrector = None if model.corrector is None else on_device(model.corrector, device, dtype)
 
     @property
     def nbytes(self) -> int:

@@ -1,35 +1,57 @@
-"""Plug-and-play ADMM (Venkatakrishnan, Bouman and Wohlberg, 2013), with averaged rounds.
+"""Plug-and-play ADMM (Venkatakrishnan, Bouman and Wohlberg, 2013), in annealed cycles that are averaged.
 
-Noise is added in the directions that A does not see, so that the denoiser meets nearly white noise under any
-operator. The constants were tuned on Set14.
+Each cycle starts at a high level, with noise added in the directions that A does not see, and ends at a low
+one with none. So the denoiser meets nearly white noise under any operator, and the cycles end at different
+plausible images. The constants were tuned on Set14.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from genrecon.operators import Operator
+from genrecon.schema.effort import ROUNDS
 from genrecon.solvers.splitting import Problem, Split, advance, normals
 from genrecon.solvers.steps import Steps
 
 # The denoiser's level where A sees everything, for a photograph of the usual amplitude.
 LEVEL, USUAL_AMPLITUDE = 0.1, 0.3
 HIGHEST_LEVEL = 0.7
+# Colour gathers three channels' signal into luminance, and does best at this much more level.
+COLOUR_LEVEL = 1.4
 # A direction counts as seen if its noise is below this.
 SEEN = 0.1
 
 
-class Schedule(NamedTuple):
-    """The level moves from `first` to `last` times its nominal value, and the later rounds are averaged."""
-
-    rounds: int
-    averaged: int
-    first: float
+class Cycle(NamedTuple):
+    first: float  # the log of the level over its nominal value, in the first round
     last: float
-    fresh: float  # the added noise, in levels
-    relaxation: float = 1.2  # of the multipliers' step
-    momentum: float = 0.0  # heavy-ball, of the image
+    bend: float  # from 0 for an even fall to 1 for one that slows to a halt
+    fresh: float  # the added noise at first, in levels
+    momentum: float  # heavy-ball, of the image
+    recency: float  # the log of the last round's weight in the cycle's average, over the first's
+    step: float  # of the multipliers, where A sees everything
+    haste: float = 0.0  # the step grows as this power of 1 / √(the share that A sees)
+    boost: float = 0.0  # the log of the multipliers' growth in the first round
+
+
+# The first cycle and the later ones. Under random patterns the output follows the multipliers only weakly, so
+# these can take long steps. Structures that A misses altogether converge slowly, and need a high first level.
+RANDOM = Cycle(0.55, -0.7, 0.4, 0.35, 0.35, 2.1, 1.1, 0.5), Cycle(0.2, -0.55, 0, 0.5, 0.15, 2.1, 1.1, 0.28)
+GAPPED = Cycle(1.25, -0.2, 0.85, 0.15, 0.35, 2.4, 1.45, boost=0.2), Cycle(0.6, -0.15, 0, 0.45, 0.35, 1.5, 1.3)
+PROJECTIONS = Cycle(0.2, 0.15, 1, 0.44, 0.38, 3.3, 1.55), Cycle(0.4, -0.2, 0, 0.45, 0.35, 2.0, 1.4)
+USUAL = Cycle(0.45, -0.75, 0, 0.75, 0.3, 0.8, 1.15), Cycle(0.3, -0.6, 0, 0.8, 0.2, 0.8, 1.1)
+
+
+def _cycles(operator: Operator) -> tuple[Cycle, Cycle]:
+    if operator.has_spectral_gaps:
+        return GAPPED
+    if operator.multiplexes:
+        return RANDOM if operator.direct else PROJECTIONS
+    return USUAL
 
 
 def seen_share(problem: Problem, random: torch.Generator) -> Steps[Tensor]:
@@ -37,46 +59,58 @@ def seen_share(problem: Problem, random: torch.Generator) -> Steps[Tensor]:
     operator = problem.operator
     probe = torch.randn(1, *operator.shape, generator=random, device=problem.target.device).flatten(1).sign()
     seen = operator.forward(probe).expand_as(problem.target)
-    ridge = 1 / problem.ridge(seen.new_full((1, 1), SEEN)).reciprocal().mean(1, keepdim=True)
-    dual = yield from operator.dual(seen, ridge + 1e-2, None, 2 * operator.iterations)
+    dual = yield from operator.dual(
+        seen, problem.typical_noise / SEEN**2 + 1e-2, None, 2 * operator.iterations
+    )
     share: Tensor = (seen * dual).sum(1, keepdim=True) / probe.numel()
     return share.clamp(1e-6, 1)
 
 
-def level(problem: Problem, amplitude: Tensor, random: torch.Generator) -> Steps[Tensor]:
+def level(share: Tensor, amplitude: Tensor) -> Tensor:
     """[rows, 1]: higher where less is seen, and for a rougher image."""
     roughness = (amplitude / USUAL_AMPLITUDE).clamp(0.02, 4) ** 0.3
-    share = yield from seen_share(problem, random)
     return (LEVEL * roughness * share**-0.5).clamp(max=HIGHEST_LEVEL)
 
 
 def admm(
     problem: Problem,
     state: Split,
-    sigma: Tensor,
-    schedule: Schedule,
+    level: Tensor,
+    share: Tensor,
+    cycles: int,
     random: torch.Generator,
-    on_round: Callable[[], None],
-) -> Steps[Split]:
-    """Returns the last state, with the average of the rounds as its image."""
-    falling = schedule.rounds - schedule.averaged
-    total, before = torch.zeros_like(state.image), torch.zeros_like(state.image)
-    # An inexact solve bears less over-relaxation.
-    relaxation = schedule.relaxation if problem.operator.direct else min(schedule.relaxation, 1.2)
-    previous = state.image
-    for turn in range(schedule.rounds):
-        done = min(1.0, turn / max(1, falling))
-        state = state.at(sigma * schedule.first ** (1 - done) * schedule.last**done, 1 if turn else 2)
-        anchor, previous = state.image + schedule.momentum * (state.image - previous), state.image
-        if schedule.fresh:
+    on_round: Callable[[], None] = lambda: None,
+) -> Steps[tuple[Tensor, Split]]:
+    """The average of the rounds, and the last state."""
+    progress = [turn / (ROUNDS - 1) for turn in range(ROUNDS)]
+    moved = drawn = noise = average = torch.zeros_like(state.image)
+    state = state.at(level, power=2)
+    # Noisy readings bear no long steps.
+    exactness = level**2 / (problem.typical_noise + level**2)
+    for index in range(cycles):
+        cycle = _cycles(problem.operator)[min(index, 1)]
+        weights = [math.exp(cycle.recency * done**3) for done in progress]
+        step = 1 + exactness * (cycle.step * share.clamp(min=0.07) ** (-cycle.haste / 2) - 1)
+        # Polynomial-decay averaging forgets the first cycles.
+        newest = 3 / (index + 3)
+        average = (1 - newest) * average
+        for turn, (done, weight) in enumerate(zip(progress, weights, strict=True)):
+            height = cycle.last + (cycle.first - cycle.last) * (1 - done) * (1 - cycle.bend * done)
+            sigma = level * math.exp(height)
+            growth = sigma / state.sigma * math.exp(cycle.boost * (1 - done) ** 2)
+            state = state._replace(dual=growth * state.dual, sigma=sigma)
             # Each round takes back the last one's noise, which would else add up at low frequencies.
-            fresh = normals(anchor, random)
-            anchor, before = anchor.addcmul(fresh - before, schedule.fresh / 2**0.5 * state.sigma), fresh
-        state = yield from advance(problem, state, anchor, turn, relaxation)
-        if turn >= falling:
-            total += state.image
-        on_round()
-    return state._replace(image=total / schedule.averaged)
+            fresh = normals(drawn, random).mul_(cycle.fresh * (1 - done**2) * sigma)
+            before, noise, drawn = noise, fresh - drawn, fresh
+            # The multipliers cancel that noise where A sees it.
+            expected = (state.image + moved).addcdiv_(noise.addcmul(before, growth, value=-1), step)
+            anchor, previous = state.image.add(moved, alpha=cycle.momentum).add_(noise), state.image
+            del before
+            state = yield from advance(problem, state, anchor, turn + 3 * index, expected, step)
+            moved = state.image - previous
+            average.add_(state.image, alpha=newest * weight / sum(weights))
+            on_round()
+    return average, state
 
 
 def consistent(problem: Problem, image: Tensor, sigma: Tensor) -> Steps[Tensor]:

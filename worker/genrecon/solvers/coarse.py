@@ -19,8 +19,10 @@ SHRINK = 4
 
 
 def with_coarse_prior(asked: Denoise) -> Steps[Tensor]:
-    noisy, sigma = asked
+    noisy, sigma, correct = asked
     clean: Tensor = yield asked
+    if correct:
+        return clean
     size = noisy.shape[2:]
     grid = max(2, size[0] // SHRINK), max(2, size[1] // SHRINK)
     given, found = (

@@ -31,6 +31,8 @@ CAUTION, CAUTION_IF_MULTIPLEXED = 0.82, 0.74
 STEEPEST_FALL = 60.0
 # The side of a window, the quantile that counts as flat, and the least share of its energy that is noise.
 WINDOW, FLATTEST, NOISE_SHARE = 16, 0.1, 0.8
+# The share of the mean brightness from which a pixel has its part of any photon noise.
+LIT = 0.4
 # The share of white noise that a least-squares fit must leave for its residual to give the noise.
 MUCH_SURPLUS, SURPLUS_ITERATIONS = 0.2, 6
 
@@ -45,6 +47,9 @@ class Variance(NamedTuple):
     @property
     def total(self) -> Tensor:
         return self.known + self.scale * self.shape
+
+    def in_units(self, unit: Tensor) -> "Variance":
+        return Variance((self.known / unit**2).float(), self.shape, (self.scale / unit**2).float())
 
 
 def offset(
@@ -74,6 +79,21 @@ def photon_shape(predicted: Tensor) -> Tensor:
     They follow a smooth prediction, since the readings would bias them.
     """
     return (predicted / predicted.abs().mean(1, keepdim=True).clamp(min=1e-30)).clamp(min=0) + DARK
+
+
+class Light(NamedTuple):
+    """Where photon noise would be. Dark regions have none, and would pull an estimate of the noise down."""
+
+    pixels: Tensor  # [rows, n], bool
+    readings: Tensor  # [rows, m]: weights up to 1
+    poisson: bool  # photon noise is declared
+
+    @classmethod
+    def of(cls, operator: Operator, readings: Tensor, image: Tensor, poisson: bool) -> "Light":
+        """Readings that are never negative may be counts, whatever was declared."""
+        counts = ((readings < 0).float().mean(1, keepdim=True) < 0.02) | poisson
+        weights = photon_shape(operator.forward(image)).clamp(max=1).square()
+        return cls(~counts | (image >= LIT * image.mean(1, keepdim=True)), weights.where(counts, 1), poisson)
 
 
 def saturated(readings: Tensor) -> Tensor:
@@ -108,35 +128,34 @@ def fit_noise(
     gain: Tensor,
     level: Callable[[Problem], Steps[Tensor]],
     updates: int,
-    photons: bool,
+    light: Light,
     random: torch.Generator,
     on_round: Callable[[], None],
 ) -> Steps[tuple[Variance, Split]]:
     """Maximum marginal likelihood of `variance.scale` under the denoiser's prior, by Fisher scoring.
 
-    ADMM's multipliers are sigma² K⁻¹ y, where K is the covariance of y under the linearised denoiser. A
-    twin of
-    each image, whose readings differ by a random probe, gives the traces of K⁻¹ and K⁻² that the score needs.
+    ADMM's multipliers are sigma² K⁻¹ y, where K is the covariance of y under the linearised denoiser. A twin
+    of each image, whose readings differ by a random probe, gives the traces of K⁻¹ and K⁻² for the score.
     `state` is the Wiener estimate, and `gain` what that was made with.
     """
     probe = PROBE * variance.shape.sqrt() * normals(problem.target, random).sign()
     response = yield from wiener(problem._replace(target=probe), gain, state.sigma, 4)
     least, most = 0 * variance.scale, torch.full_like(variance.scale, torch.inf)
     if problem.operator.direct:
-        most = _in_flat_regions(problem.operator, state.removed, response.removed) * PROBE**2
+        most = _in_flat_regions(problem.operator, state.removed, response.removed, light.pixels) * PROBE**2
         # Where nearly everything is measured the score is too flat to follow, and that bound is tight.
         finest = gain.view(problem.operator.shape[0], -1)[:, -1].mean()
         least = NOISE_SHARE * finest**3 * most
         variance = variance._replace(scale=variance.scale.maximum(least))
-        if photons:
+        if light.poisson:
             most = most + torch.inf  # Under photon noise, a dark region says nothing of the rest.
     twins = state.repeated(2)
-    for part, change in zip(twins[:3], response[:3], strict=True):
+    for part, change in zip(twins[:-1], response[:-1], strict=True):
         part[len(probe) :] += change
     del state, response
     both = problem.repeated(2)._replace(target=torch.cat([problem.target, problem.target + probe]))
     turn, caution = 0, CAUTION_IF_MULTIPLEXED if problem.operator.multiplexes else CAUTION
-    caution = CAUTION if photons else caution  # Photon noise is known to be there.
+    caution = CAUTION if light.poisson else caution  # Photon noise is known to be there.
     for _ in range(updates):
         # A higher level passes noise off as the image, so this one rises less with the noise than ADMM's own.
         sigma = yield from level(problem._replace(noise=variance.total / 4))
@@ -150,10 +169,8 @@ def fit_noise(
         dual, other = twins.dual.chunk(2)
         slope = (other - dual) / PROBE
         score = caution * variance.shape * dual.square() - sigma.square() * slope * probe / PROBE
-        # Dark readings have less noise than their shape's floor says, and would pull the estimate down.
-        lit = variance.shape.clamp(max=1).square()
-        score = lit * score
-        information = (lit * variance.shape * slope.square()).sum(1, keepdim=True).clamp(min=1e-20)
+        score = light.readings * score
+        information = (light.readings * variance.shape * slope.square()).sum(1, keepdim=True).clamp(min=1e-20)
         scale = variance.scale + score.sum(1, keepdim=True) / information
         scale = scale.maximum(variance.scale / STEEPEST_FALL).clamp(least, most)
         if not problem.operator.direct:
@@ -162,19 +179,24 @@ def fit_noise(
     return variance, Split(*(part.chunk(2)[0].clone() for part in twins))
 
 
-def _in_flat_regions(operator: Operator, removed: Tensor, response: Tensor) -> Tensor:
-    """[rows, 1]: the energy in the flattest windows of the Wiener residual, over that of the probe's.
+def _in_flat_regions(operator: Operator, removed: Tensor, response: Tensor, lit: Tensor) -> Tensor:
+    """[rows, 1]: the energy in the flattest lit windows of the Wiener residual, over that of the probe's.
 
     The noise can be no stronger than that.
     """
     window = [min(side, WINDOW) for side in operator.shape[1:]]
 
-    def flattest(images: Tensor) -> Tensor:
-        squares = images.square().reshape(-1, *operator.shape).mean(1, keepdim=True)
-        energy = torch.nn.functional.avg_pool2d(squares, window, [(side + 1) // 2 for side in window])
-        return energy.flatten(1).quantile(FLATTEST, dim=1, keepdim=True)
+    def means(images: Tensor) -> Tensor:
+        planes = images.reshape(-1, *operator.shape).mean(1, keepdim=True)
+        return torch.nn.functional.avg_pool2d(planes, window, [(side + 1) // 2 for side in window]).flatten(1)
 
-    return flattest(removed) / flattest(response).clamp(min=1e-30)
+    share = means(lit.float())
+    dark = share < 0.9 * share.amax(1, keepdim=True)
+    found, usual = (
+        means(each.square()).masked_fill(dark, torch.nan).nanquantile(FLATTEST, dim=1, keepdim=True)
+        for each in (removed, response)
+    )
+    return found / usual.clamp(min=1e-30)
 
 
 def _from_surplus(

@@ -12,6 +12,8 @@ from genrecon.solvers.steps import Denoise, Steps
 LEAST_RIDGE = 1e-6
 # The root mean square of `removed`, in levels, past which a rise in the level does not enlarge it.
 LARGEST_REMOVED = 0.6
+# In levels, how far beyond its bounds the denoiser's input may lie.
+OVERSHOOT = 3.0
 
 
 class Problem(NamedTuple):
@@ -28,8 +30,13 @@ class Problem(NamedTuple):
         bounds = self.bounds and (self.bounds[0].repeat(copies, 1), self.bounds[1].repeat(copies, 1))
         return Problem(self.operator, self.target.repeat(copies, 1), self.noise.repeat(copies, 1), bounds)
 
-    def bounded(self, images: Tensor) -> Tensor:
-        return images if self.bounds is None else images.clamp(*self.bounds)
+    def bounded(self, images: Tensor, slack: Tensor | float = 0.0) -> Tensor:
+        return images if self.bounds is None else images.clamp(self.bounds[0] - slack, self.bounds[1] + slack)
+
+    @property
+    def typical_noise(self) -> Tensor:
+        """[rows, 1]: the harmonic mean, since a reading that is left out has a huge variance."""
+        return (self.noise + 1e-12).reciprocal().mean(1, keepdim=True).reciprocal()
 
     def ridge(self, sigma: Tensor) -> Tensor:
         return self.noise / sigma.square() + LEAST_RIDGE
@@ -41,6 +48,7 @@ class Split(NamedTuple):
     image: Tensor  # the denoiser's last output
     removed: Tensor  # its input less its output: ADMM's scaled dual variable
     dual: Tensor  # [rows, m]: the multipliers of the measurements
+    pushed: Tensor  # Aᵀ dual
     sigma: Tensor  # [rows, 1]: the level at which it worked
 
     def repeated(self, copies: int) -> "Split":
@@ -57,46 +65,54 @@ class Split(NamedTuple):
                 self.removed.chunk(copies)[0].square().mean(1, keepdim=True).sqrt().repeat(copies, 1) + 1e-12
             )
             growth = growth.minimum((LARGEST_REMOVED * sigma / size).clamp(min=1))
-        return Split(self.image, growth * self.removed, growth * self.dual, sigma)
+        return Split(self.image, growth * self.removed, growth * self.dual, growth * self.pushed, sigma)
 
 
 def advance(
-    problem: Problem, state: Split, anchor: Tensor, turn: int, relaxation: float = 1.0
+    problem: Problem,
+    state: Split,
+    anchor: Tensor,
+    turn: int,
+    expected: Tensor | None = None,
+    step: Tensor | float = 1.0,
 ) -> Steps[Split]:
-    """Denoises v = anchor + Aᵀw, where (A Aᵀ + noise / sigma²) w = y − A (anchor − removed).
+    """Denoises anchor + Aᵀw, with the w that should make the output meet the measurements.
 
-    That w makes the output meet the measurements if the denoiser removes what it removed last time. At a
-    fixed
-    point under a Gaussian prior, the output is exactly the mean of x given both y and an observation `anchor`
-    of x with noise sigma.
+    `expected` is the output if w stayed as it is. By default the denoiser is taken to remove what it removed
+    last time, which is ADMM. At a fixed point under a Gaussian prior, the output is exactly the mean of x
+    given both y and an observation `anchor` of x with noise sigma.
     """
-    operator = problem.operator
-    residual = problem.target - operator.forward(anchor - state.removed)
+    operator, ridge = problem.operator, problem.ridge(state.sigma)
+    if expected is None:
+        expected = anchor + state.pushed - state.removed
+    residual = problem.target - operator.forward(expected) - ridge * state.dual
     yield None
-    dual = yield from operator.dual(residual, problem.ridge(state.sigma), state.dual, operator.iterations)
-    if relaxation != 1:
-        dual = state.dual.lerp(dual, relaxation)
-    noisy = anchor + operator.adjoint(dual)
-    image = problem.bounded((yield from denoised(operator, noisy, state.sigma, turn)))
-    return Split(image, noisy - image, dual, state.sigma)
+    dual = state.dual + step * (yield from operator.dual(residual, ridge, None, operator.iterations))
+    pushed = operator.adjoint(dual)
+    noisy = anchor + pushed
+    # Where a bound holds the image back, the multipliers grow far beyond any noise that the denoiser knows.
+    given = problem.bounded(noisy, OVERSHOOT * state.sigma)
+    image = problem.bounded((yield from denoised(operator, given, state.sigma, turn)))
+    return Split(image, noisy - image, dual, pushed, state.sigma)
 
 
 def denoised(operator: Operator, noisy: Tensor, sigma: Tensor, turn: int) -> Steps[Tensor]:
-    """The denoiser sees the image in one of 8 orientations, so that averaged rounds are a free ensemble.
-
-    The parts of a complex image are denoised as two grey images.
-    """
-    _, height, width = operator.shape
+    """The parts of a complex image are denoised as two grey images."""
     images = noisy.reshape(-1, *operator.image_shape)
+    clean = yield from turned(Denoise(images, sigma.expand(-1, len(images) // len(sigma)).flatten()), turn)
+    return clean.reshape(noisy.shape)
+
+
+def turned(asked: Denoise, turn: int) -> Steps[Tensor]:
+    """The network sees the image in one of 8 orientations, so that averaged rounds are a free ensemble."""
+    images = asked.noisy
     flips = [axis for axis, flipped in ((2, turn & 1), (3, turn & 2)) if flipped]
     # Transposing only squares keeps one shape, and so one compiled convolution and one batch.
-    transposed = bool(turn & 4) and height == width
+    transposed = bool(turn & 4) and images.shape[2] == images.shape[3]
     images = images.flip(flips) if flips else images
-    clean: Tensor = yield Denoise(
-        images.mT if transposed else images, sigma.expand(-1, len(images) // len(sigma)).flatten()
-    )
+    clean: Tensor = yield asked._replace(noisy=images.mT if transposed else images)
     clean = clean.mT if transposed else clean
-    return (clean.flip(flips) if flips else clean).reshape(noisy.shape)
+    return clean.flip(flips) if flips else clean
 
 
 def normals(like: Tensor, random: torch.Generator) -> Tensor:

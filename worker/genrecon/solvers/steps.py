@@ -16,12 +16,16 @@ class Denoise(NamedTuple):
 
     noisy: Tensor  # [rows, C, H, W]
     sigma: Tensor  # [rows]
+    correct: bool = False  # the two above are instead the planes and the conditions of the model's corrector
 
 
 Steps: TypeAlias = Generator[Denoise | None, Any, T]
 
 
-def run(steps: Steps[T], denoiser: Callable[[Tensor, Tensor], Tensor] | None = None) -> T:
+Network: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+
+
+def run(steps: Steps[T], denoiser: Network | None = None, corrector: Network | None = None) -> T:
     """Drives a solver to its end."""
     answer = None
     while True:
@@ -30,7 +34,8 @@ def run(steps: Steps[T], denoiser: Callable[[Tensor, Tensor], Tensor] | None = N
         except StopIteration as end:
             result: T = end.value
             return result
-        answer = None if asked is None or denoiser is None else denoiser(*asked)
+        network = asked and (corrector if asked.correct else denoiser)
+        answer = network(asked.noisy, asked.sigma) if asked and network else None
 
 
 def through(steps: Steps[T], answered: Callable[[Denoise], Steps[Tensor]]) -> Steps[T]:

@@ -60,4 +60,5 @@ def wiener(problem: Problem, gain: Tensor, sigma: Tensor, iterations: int) -> St
     solution, _ = yield from conjugate_gradients(normal, lambda residual: residual, given, None, iterations)
     image = brightness + field(solution)
     dual = yield from operator.dual(problem.target - operator.forward(image), ridge, None, iterations)
-    return Split(image, operator.adjoint(dual), dual, sigma)
+    white = operator.adjoint(dual)
+    return Split(image, white, dual, white, sigma)

@@ -2,14 +2,18 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from genrecon.priors.denoiser import own_denoiser
 from genrecon.priors.folder import Model
-from genrecon.priors.networks import Denoiser
+from genrecon.priors.generator import fast_dtype
+from genrecon.priors.networks import Corrector, Denoiser
 from genrecon.schema.base import InputError
 from genrecon.training import drawings
+from genrecon.training.correcting import HIGHEST_RATE, Correcting
 from genrecon.training.crops import Crops
 from genrecon.training.loop import OnProgress, fit
 from genrecon.training.publish import Added, Target, publish_denoiser, stored_unet
@@ -60,18 +64,17 @@ def train_denoiser(
             augment=settings.augment,
             seed=settings.seed,
         )
+        stage = partial(fit, batch=settings.batch, seed=settings.seed, folder=folder, on_progress=on_progress)
         task = PatchDenoising(network, settings.rate, device, grey=colours == 1)
-        steps, batch, seed = settings.steps, settings.batch, settings.seed
-        fit(
-            "denoiser",
-            task,
-            crops,
-            steps=steps,
-            batch=batch,
-            seed=seed,
-            folder=folder,
-            on_progress=on_progress,
-        )
+        stage("denoiser", task, crops, steps=settings.steps)
+        corrector = None
+        if settings.corrector_steps:
+            corrector = _first_corrector(network, base, settings.seed)
+            denoiser = own_denoiser(network, device, fast_dtype(device))
+            correcting = Correcting(
+                corrector, denoiser, min(settings.rate, HIGHEST_RATE), device, settings.seed
+            )
+            stage("corrector", correcting, crops, steps=settings.corrector_steps)
         source = f" in `{data}`" if data else ""
         start = "from nothing"
         if base is not None:
@@ -84,7 +87,16 @@ def train_denoiser(
                 f"`genrecon train` made it of {len(pictures):,} pictures{source}, {start}, with:",
                 f"```\n{settings.options()}\n```",
             ],
+            corrector=corrector,
         )
+
+
+def _first_corrector(denoiser: Denoiser, base: Model | None, seed: int) -> Corrector:
+    if base is not None and isinstance(base.corrector, Corrector):
+        return copy.deepcopy(base.corrector)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return Corrector.starting_from(denoiser)
 
 
 def _check(pictures: Sequence[Tensor], settings: DenoiserSettings) -> None:

@@ -1,0 +1,142 @@
+"""Trains a model's corrector on the errors that the solver makes with that model's denoiser."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate
+
+from genrecon.operators import Operator
+from genrecon.priors.networks import Corrector
+from genrecon.solvers import admm, correction, spectrum
+from genrecon.solvers.coarse import with_coarse_prior
+from genrecon.solvers.splitting import Problem, normals, turned
+from genrecon.solvers.steps import Denoise, Network, run, through
+from genrecon.solvers.wiener import wiener
+from genrecon.training.instruments import instrument, log_uniform
+from genrecon.training.loop import Task, descend, mixed_precision, place
+from genrecon.training.settings import CORRECTOR_CROP
+from genrecon.training.tasks import unet_optimisers
+
+HIGHEST_RATE = 6e-4
+INSTRUMENTS, COLOUR_SHARE, SOLVED_TOGETHER = 1024, 0.2, 3
+# Solving takes far longer than learning, so each solved crop is learned from this often, among the last few.
+REUSE, REMEMBERED, FIRST_SOLVED = 8, 1000, 60
+# A crop's squared error, in `USUAL_ERROR`, counts less and less below this, as in a whole image's PSNR.
+FLOOR = 0.4
+# The weight of the error bar's loss, and the ratio of a squared error to it past which that grows slowly.
+ERROR_BAR_WEIGHT, OUTLYING = 0.03, 40.0
+
+
+class Example(NamedTuple):
+    planes: Tensor  # [the corrector's inputs and then the error in `USUAL_ERROR`, H, W]
+    conditions: Tensor
+    grey: bool
+
+
+class Correcting(Task):
+    """The loss is the log of the squared error that is left, plus its Gaussian negative log likelihood.
+
+    A checkpoint does not keep the solved crops.
+    """
+
+    def __init__(
+        self, network: Corrector, denoiser: Network, rate: float, device: torch.device, seed: int
+    ) -> None:
+        super().__init__()
+        self.corrector, self._denoiser, self._seed = network.requires_grad_(True), denoiser, seed
+        place(self, device)
+        self.optimisers = unet_optimisers(network, rate, outer=3)
+        self._instruments: dict[int, tuple[Operator, Tensor, float]] = {}
+        self._examples = deque[Example](maxlen=REMEMBERED)
+        self._credit = -FIRST_SOLVED * REUSE  # in examples that may be learned from before more are solved
+
+    def step(self, images: Tensor, random: torch.Generator) -> Tensor:
+        stream = np.random.default_rng(int(torch.randint(2**62, (), generator=random, device=random.device)))
+        self._credit -= len(images)
+        if self._credit < 0:
+            some = images[:SOLVED_TOGETHER, :, :CORRECTOR_CROP, :CORRECTOR_CROP]
+            self._examples += self._solved(some, stream, random)
+            self._credit += REUSE * len(some)
+        chosen = stream.integers(len(self._examples), size=len(images))
+        return self._learn([self._examples[index] for index in chosen], int(stream.integers(8)))
+
+    def _learn(self, examples: Sequence[Example], turn: int) -> Tensor:
+        planes, conditions = (torch.stack([each[part] for each in examples]) for part in (0, 1))
+        inputs, error = planes.tensor_split([self.corrector.enter.in_channels], 1)
+        with mixed_precision(planes.device):
+            made = run(turned(Denoise(inputs, conditions), turn), self.corrector)
+        grey = planes.new_tensor([each.grey for each in examples])[:, None, None, None]
+        change, log_variance = made[:, :-1].lerp(made[:, :-1].mean(1, keepdim=True), grey), 2 * made[:, -1:]
+        squares = (change - error).square().mean(1, keepdim=True)
+        left, before = ((each.mean((1, 2, 3)) + FLOOR).log().mean() for each in (squares, error.square()))
+        nearby = avg_pool2d(squares.detach(), 3, 1, 1, count_include_pad=False)
+        log_ratio = (nearby + 1e-4).log() - log_variance
+        beyond = (log_ratio - math.log(OUTLYING)).relu()
+        surprise = ((log_ratio - beyond).exp() * (1 + beyond) + log_variance).mean()
+        descend(self, left + ERROR_BAR_WEIGHT * surprise, *self.optimisers, clip=0.5)
+        return (left - before).detach()
+
+    @torch.no_grad()
+    def _solved(self, images: Tensor, stream: np.random.Generator, random: torch.Generator) -> list[Example]:
+        operator, gain, exact = self._instrument(int(stream.integers(INSTRUMENTS)), images[0])
+        truth = _as_scene(images, operator, stream, random)
+        problem = _posed(truth, operator, exact, stream, random)
+        amplitude = admm.USUAL_AMPLITUDE * (0.8 * normals(problem.noise, random) - 0.3).exp()
+        start = run(wiener(problem, gain, spectrum.WHITE * amplitude.sqrt(), 6))
+        share = run(admm.seen_share(problem, random))
+        level = admm.level(share, amplitude) * (admm.COLOUR_LEVEL if operator.shape[0] == 3 else 1)
+        cycles = int(stream.choice([1, 2, correction.MOST_CYCLES], p=[0.5, 0.2, 0.3]))
+        solving = through(admm.admm(problem, start, level, share, cycles, random), with_coarse_prior)
+        image, state = run(solving, self._denoiser)
+        solved = correction.Solved(run(admm.consistent(problem, image, level)), state, level, share, cycles)
+        planes, conditions, _ = correction.question(problem, gain, solved, images.shape[1])
+        error = ((truth - solved.image) / (correction.USUAL_ERROR * level)).view(-1, *operator.image_shape)
+        planes = torch.cat([planes, error.expand(-1, images.shape[1], -1, -1)], 1)
+        return [Example(*each, operator.shape[0] < 3) for each in zip(planes, conditions, strict=True)]
+
+    def _instrument(self, index: int, image: Tensor) -> tuple[Operator, Tensor, float]:
+        if index not in self._instruments:
+            stream = np.random.default_rng([self._seed, index])
+            channels = len(image) if stream.random() < COLOUR_SHARE else 1
+            host, exact = instrument(stream, (channels, image.shape[1], image.shape[2]))
+            operator = host.to(image.device)
+            self._instruments[index] = operator, run(spectrum.responses(operator, image.device)).gain, exact
+        return self._instruments[index]
+
+
+def _as_scene(
+    images: Tensor, operator: Operator, stream: np.random.Generator, random: torch.Generator
+) -> Tensor:
+    """[rows, n]: grey, in colour, or complex with a smooth phase, as the operator measures them."""
+    if operator.shape[0] < 3:
+        images = images.mean(1, keepdim=True)
+    if operator.is_complex:
+        coarse = normals(images[:, :, :3, :3], random) * log_uniform(stream, 0.03, 1.5)
+        phase = interpolate(coarse, images.shape[2:], mode="bicubic")
+        images = torch.cat([(images + 1) * phase.cos() - 1, (images + 1) * phase.sin()], 1)
+    return images.flatten(1)
+
+
+def _posed(
+    truth: Tensor, operator: Operator, exact: float, stream: np.random.Generator, random: torch.Generator
+) -> Problem:
+    def noise() -> tuple[float, float]:
+        """The true noise and the estimated one, for which some texture may pass."""
+        if stream.random() < exact:
+            return 0, (stream.random() < 0.25) * log_uniform(stream, 0.001, 0.03)
+        std = log_uniform(stream, 0.003, 0.35)
+        return std, std * math.exp(stream.normal(0, 0.12))
+
+    std, said = truth.new_tensor([noise() for _ in truth]).split(1, 1)
+    clean, black = operator.forward(truth), truth.amin(1, keepdim=True).clamp(max=-1)
+    bounds = (
+        (black, torch.full_like(black, math.inf))
+        if stream.random() < 0.7 and not operator.is_complex
+        else None
+    )
+    return Problem(operator, clean + std * normals(clean, random), said.square(), bounds)

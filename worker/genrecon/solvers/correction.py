@@ -1,0 +1,76 @@
+"""The last step, for a model with a corrector: a network that was trained on the solver's own errors.
+
+It gives the part of the error that can be foreseen, and the size of the rest at each pixel. It was trained
+on random operators of every kind, which it tells apart only by the traits in its conditions.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from genrecon.solvers import spectrum
+from genrecon.solvers.splitting import Problem, Split, turned
+from genrecon.solvers.steps import Denoise, Steps
+
+# In cycles a pixel: where the conditions say how much of the image A sees.
+FREQUENCIES = (1 / 20, 1 / 8, 1 / 3)
+# In levels: the unit of the correction and of the error.
+USUAL_ERROR = 0.2
+# Of the planes that show how the solver fared, whose usual size is 1.
+LARGEST = 6.0
+# More cycles than this change the errors too little to be trained on.
+MOST_CYCLES = 4
+
+
+class Solved(NamedTuple):
+    """What ADMM leaves."""
+
+    image: Tensor  # [rows, n]
+    state: Split
+    level: Tensor  # [rows, 1]
+    share: Tensor  # [rows, 1]
+    cycles: int
+
+
+def question(problem: Problem, gain: Tensor, solved: Solved, channels: int) -> Denoise:
+    """For a corrector of that many `channels`. `gain` is `Responses.gain`.
+
+    The planes are the image, what the denoiser last removed, and how the last round differs from the image.
+    """
+    operator, (image, state, level, share, cycles) = problem.operator, solved
+    signs = state.removed / state.sigma, 8 * (state.image - image) / level
+    images = (1.5 * image, *(each.clamp(-LARGEST, LARGEST) for each in signs))
+    planes = torch.cat(
+        [each.view(-1, *operator.image_shape).expand(-1, channels, -1, -1) for each in images], 1
+    )
+    noise = problem.typical_noise.sqrt()
+    bands = spectrum.band_of(gain.new_tensor(FREQUENCIES), operator.shape)
+    seen = gain.view(operator.shape[0], -1).mean(0)[bands].sqrt()
+    kind = [operator.multiplexes, operator.has_spectral_gaps, operator.shape[0] == 3]
+    traits = torch.cat([2 * seen - 1, gain.new_tensor([*kind, math.log(min(cycles, MOST_CYCLES))])])
+    conditions = [
+        level.clamp(min=0.03).log() / 2,
+        share.clamp(min=0.005).log() / 2 + 1,
+        (30 * noise / level).clamp(max=100).log1p() / 2,
+        traits.expand(len(level), -1),
+    ]
+    return Denoise(
+        planes, torch.cat(conditions, 1).repeat_interleave(len(planes) // len(level), 0), correct=True
+    )
+
+
+def corrected(
+    problem: Problem, gain: Tensor, solved: Solved, channels: int, passes: int, on_round: Callable[[], None]
+) -> Steps[tuple[Tensor, Tensor]]:
+    """The image [rows, n], and the variance [rows × parts, 1, H, W] of its error."""
+    asked, total = question(problem, gain, solved, channels), solved.image.new_zeros(())
+    for turn in range(passes):
+        total = total + (yield from turned(asked, 7 * turn % 8))
+        on_round()
+    unit = USUAL_ERROR * solved.level.repeat_interleave(len(total) // len(solved.level), 0)[:, :, None, None]
+    change, log_error = (total / passes).split([channels, 1], 1)
+    change = unit * (change.mean(1, keepdim=True) if problem.operator.shape[0] < 3 else change)
+    return solved.image + change.reshape(solved.image.shape), (unit * log_error.exp()).square()

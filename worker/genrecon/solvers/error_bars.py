@@ -1,0 +1,78 @@
+"""Posterior draws around the solver's image, and the standard deviation of each pixel."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate
+
+from genrecon.operators import Operator
+from genrecon.solvers import admm
+from genrecon.solvers.langevin import FULL_RANGE_STEPS, annealed_langevin
+from genrecon.solvers.splitting import Problem, Split
+from genrecon.solvers.steps import Steps
+
+# The draws' level lies between ADMM's and this. Fitted on Set14.
+USUAL_DRAWS_LEVEL = 0.17
+# Beside a corrector's estimate: the weight of long draws, and the factor by which ±2 std must grow to cover
+# nine tenths of the errors under every operator. Fitted on Set14.
+DRAWS_WEIGHT, HEAVY_TAILS = 0.3, 1.1
+
+
+def draws_level(level: Tensor) -> Tensor:
+    return level.pow(0.6).mul(USUAL_DRAWS_LEVEL**0.4)
+
+
+def draw(
+    problem: Problem,
+    state: Split,
+    sigma: Tensor,
+    chains: int,
+    steps: int,
+    rows: int,
+    random: torch.Generator,
+    on_round: Callable[[], None],
+) -> Steps[Tensor]:
+    """[rows, chain, n]. At most `rows` chains run at once, or one of each image."""
+    draws: list[Tensor] = []
+    together = max(1, rows // len(sigma))
+    for first in range(0, chains, together):
+        count = min(together, chains - first)
+
+        def on_step(count: int = count) -> None:
+            for _ in range(count):
+                on_round()
+
+        some, levels = problem.repeated(count), sigma.repeat(count, 1)
+        drawn = yield from annealed_langevin(some, state.repeated(count), levels, steps, random, on_step)
+        draws += (yield from admm.consistent(some, drawn, levels)).chunk(count)
+    return torch.stack(draws, 1)
+
+
+def spread(operator: Operator, image: Tensor, draws: Tensor, zero: Tensor) -> Tensor:
+    """The draws' deviation from the image.
+
+    A few draws sample it thinly, so it is averaged over neighbours.
+    """
+    if operator.is_complex:
+        image, draws = (torch.hypot(*each.chunk(2, -1)) for each in (image - zero, draws - zero[:, None]))
+    squares = (draws - image[:, None]).square_().mean(1).view(-1, *operator.image_shape)
+    nearby = squares.mean(1, keepdim=True)
+    for _ in range(2):
+        nearby = avg_pool2d(nearby, 3, 1, 1, count_include_pad=False)
+    sides = nearby.shape[2:]
+    coarse = interpolate(nearby, [max(1, side // 8) for side in sides], mode="area")
+    wide = interpolate(coarse, sides, mode="bilinear")
+    own = draws.shape[1] / (draws.shape[1] + 16)
+    return nearby.lerp(wide, 0.35).lerp(squares, own).sqrt().flatten(1)
+
+
+def with_foreseen(operator: Operator, std: Tensor, variance: Tensor, steps: int) -> Tensor:
+    """A weighted geometric mean of the draws' `std` and the error that a corrector foresees.
+
+    A complex image's magnitude errs as its real part does.
+    """
+    foreseen = variance.view(len(std), -1, *variance.shape[2:])[:, :1].sqrt()
+    foreseen = foreseen.expand(-1, *operator.image_shape).flatten(1)
+    weight = DRAWS_WEIGHT * min(1.0, steps / FULL_RANGE_STEPS)
+    return HEAVY_TAILS * foreseen.pow(1 - weight).mul(std.pow(weight))

@@ -1,0 +1,85 @@
+"""Brings a problem of any scale onto the denoiser's range [-1, 1], and its images back."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from genrecon.operators import Operator
+from genrecon.solvers.splitting import Problem, Split
+from genrecon.solvers.start import Start
+
+PixelRange = tuple[float, float] | None
+
+# On [-1, 1], how far below zero a region may be for that to count as ringing.
+CLEARLY_NEGATIVE = 0.12
+
+
+class Units(NamedTuple):
+    """x = unit · (centre + half · the denoiser's image). The start's images are in `unit`."""
+
+    unit: Tensor  # [rows, 1], in double precision
+    centre: Tensor  # [rows, n]
+    half: Tensor  # [rows, 1]
+
+    @classmethod
+    def of(cls, operator: Operator, start: Start, unit: Tensor, filled: PixelRange) -> "Units":
+        """Black and white are those of the start, or else those of a range that images are known to fill."""
+        planes = start.state.image.view(len(unit), 2 if operator.is_complex else 1, -1)
+        low, high = planes[:, 0].aminmax(dim=1, keepdim=True)
+        # An image that comes near zero has its black there, and the estimate's overshoot is no guide.
+        low = low.masked_fill((low > -0.35 * high) & (low < 0.5 * high), 0)
+        half = ((high - low) / 2).maximum(start.amplitude.sqrt()).maximum(1e-4 * high.abs())
+        if filled is not None:
+            low, high = ((edge / unit).float() for edge in filled)
+            half = (high - low) / 2
+        centre = torch.zeros_like(planes)
+        if operator.is_complex:
+            half = half.maximum(planes[:, 1].abs().amax(1, keepdim=True))
+        centre[:, 0] = torch.where(low == 0, half, (low + high) / 2)
+        return cls(unit, centre.flatten(1), half)
+
+    @property
+    def size(self) -> Tensor:
+        """[rows, 1]: of 1 on the denoiser's range, in x's units."""
+        return self.unit * self.half
+
+    @property
+    def zero(self) -> Tensor:
+        """[rows, n]: the image x = 0."""
+        return -self.centre / self.half
+
+    def inwards(self, images: Tensor) -> Tensor:
+        return (images / self.size + self.zero).float()
+
+    def outwards(self, images: Tensor) -> Tensor:
+        return self.size.float() * (images - self.zero)
+
+    def state(self, state: Split) -> Split:
+        return Split(state.image / self.half + self.zero, *(part / self.half for part in state[1:]))
+
+    def bounds(self, operator: Operator, pixel_range: PixelRange) -> tuple[Tensor, Tensor] | None:
+        edges = None if operator.is_complex else pixel_range
+        if operator.support is not None:
+            low, high = (torch.where(operator.support, edge, 0.0) for edge in edges or (-math.inf, math.inf))
+            return self.inwards(low), self.inwards(high)
+        if edges is None:
+            return None
+        low, high = ((edge / self.size + self.zero[:, :1]).float() for edge in edges)
+        return low, high
+
+
+def above_zero(problem: Problem, image: Tensor, zero: Tensor) -> Problem:
+    """Where no region of the image is clearly negative, ADMM's rounds take none to be.
+
+    The result is not clipped.
+    """
+    operator = problem.operator
+    if operator.is_complex:
+        return problem
+    window = [min(side, 8) for side in operator.shape[1:]]
+    darkest = avg_pool2d(image.view(-1, *operator.shape), window).flatten(1).amin(1, keepdim=True)
+    low = zero.where(darkest > zero - CLEARLY_NEGATIVE, -torch.inf)
+    return problem._replace(bounds=(low, torch.full_like(low, torch.inf)))
