@@ -242,7 +242,7 @@ def test_replayed_passes_of_the_denoiser_give_the_plain_result(models):
     replaying.graphs = Graphs(lambda function: function)
     wanted, found = (solved(each, *CASES["colour"]).images for each in (plain, replaying))
     np.testing.assert_allclose(found, wanted, atol=1e-4)
-    assert replaying.graphs.captures == 2 and not replaying.graphs.failed
+    assert replaying.graphs.captures == 3 and not replaying.graphs.failed
 
 
 def test_a_black_region_does_not_hide_the_photon_noise_elsewhere(engine):
@@ -268,7 +268,7 @@ def test_a_mask_with_the_wrong_seed_is_flagged_and_a_smooth_image_is_not(engine)
 
 
 def test_a_deblurred_digit_keeps_its_black_and_a_wider_blur_is_noticed(engine, models):
-    truth = (2 * generated(models.load("mnist-dcgan"), 3, seed=4) - 0.3).clip(0, 1)
+    truth = (1.2 * generated(models.load("mnist-dcgan"), 3, seed=4) - 0.1).clip(0, 1)
 
     def deblurred(width):
         true, said = (np.outer(*[np.exp(-((np.arange(-4, 5) / each) ** 2) / 2)] * 2) for each in (width, 1))

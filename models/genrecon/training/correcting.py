@@ -15,7 +15,7 @@ from genrecon.priors.networks import Corrector
 from genrecon.solvers import admm, correction, spectrum
 from genrecon.solvers.coarse import with_coarse_prior
 from genrecon.solvers.splitting import Problem, normals, turned
-from genrecon.solvers.steps import Denoise, Network, run, through
+from genrecon.solvers.steps import Denoise, Network, run
 from genrecon.solvers.wiener import wiener
 from genrecon.training.instruments import instrument, log_uniform
 from genrecon.training.loop import Task, descend, mixed_precision, place
@@ -91,7 +91,7 @@ class Correcting(Task):
         share = run(admm.seen_share(problem, random))
         level = admm.level(share, amplitude) * (admm.COLOUR_LEVEL if operator.shape[0] == 3 else 1)
         cycles = int(stream.choice([1, 2, correction.MOST_CYCLES], p=[0.5, 0.2, 0.3]))
-        solving = through(admm.admm(problem, start, level, share, cycles, random), with_coarse_prior)
+        solving = with_coarse_prior(admm.admm(problem, start, level, share, cycles, random), gain)
         image, state = run(solving, self._denoiser)
         solved = correction.Solved(run(admm.consistent(problem, image, level)), state, level, share, cycles)
         planes, conditions, _ = correction.question(problem, gain, solved, images.shape[1])

@@ -84,7 +84,7 @@ def _k_space(random: Generator, side: int, kind: int) -> Array:
 
 def _mri(random: Generator, shape: Shape) -> Instrument:
     mask = _k_space(random, shape[1], random.choice(3, p=[0.6, 0.2, 0.2]))
-    spec = sensing.Fourier(mask=array_id(mask), image="real" if random.random() < 0.88 else "complex")
+    spec = sensing.Fourier(mask=array_id(mask), image="real" if random.random() < 0.7 else "complex")
     return Instrument(build(spec, (1, *shape[1:]), None, mask), 0.65)
 
 
@@ -106,13 +106,13 @@ def _ct(random: Generator, shape: Shape) -> Instrument:
 
 
 _SHARES: dict[Callable[[Generator, Shape], Instrument], float] = {
-    _blocks: 0.24,
+    _blocks: 0.22,
     _hadamard: 0.14,
     _mask: 0.08,
     _downsample: 0.07,
     _blur: 0.18,
     _mri: 0.18,
-    _coils: 0.02,
+    _coils: 0.04,
     _ct: 0.09,
 }
 

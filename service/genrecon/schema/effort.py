@@ -18,4 +18,4 @@ class Effort(NamedTuple):
         return UPDATE_PASSES * self.noise_updates + ROUNDS * self.cycles + self.corrections
 
 
-EFFORTS = {"fast": Effort(1, 6, 1, 1), "normal": Effort(3, 10, 6, 2), "best": Effort(4, 30, 48, 8)}
+EFFORTS = {"fast": Effort(1, 6, 1, 1), "normal": Effort(3, 10, 6, 1), "best": Effort(4, 30, 48, 8)}

@@ -85,6 +85,8 @@ class Recipe(Contract):
         sampler, given = self.sampler, self.sampler.model_dump(exclude_unset=True)
         kind = AnnealedLangevin if manifest.generator is None and "name" not in given else type(sampler)
         settings = SAMPLER_EFFORTS.get((kind.model_fields["name"].default, self.effort), {})
+        if self.effort == "fast" and manifest.corrector is not None:
+            settings = settings | {"steps": 1}  # The corrector gives the error bars.
         if kind is not type(sampler) or not settings.keys() <= given.keys():
             try:
                 sampler = cast(AnySampler, validated(kind, settings | given))

@@ -24,7 +24,7 @@ from genrecon.schema.sampler import AnnealedLangevin
 from genrecon.solvers.coarse import with_coarse_prior
 from genrecon.solvers.readings import interpret, with_noise
 from genrecon.solvers.recover import Guess, Readings, Recovered, Settings, recover
-from genrecon.solvers.steps import Steps, through
+from genrecon.solvers.steps import Steps
 
 # The arrays of an image's size that the solver holds at its largest, in single precision.
 LIVE_ARRAYS = 30
@@ -88,7 +88,7 @@ def solve(
         guess = None if start is None else _guess(start, some, prior.device)
         steps = recover(ready.operator, known, readings, settings, random, on_progress, guess)
         if prior.model.generator is None:
-            steps = through(steps, with_coarse_prior)
+            steps = with_coarse_prior(steps, known.gain)
         recovered = yield from in_pieces(steps, tile, prior.denoiser.margin)
         if start is None:
             own = yield from _judged_readings(

@@ -10,15 +10,22 @@ from torch.nn.functional import interpolate
 
 from genrecon.solvers import spectrum
 from genrecon.solvers.admm import USUAL_AMPLITUDE
-from genrecon.solvers.steps import Denoise, Steps
+from genrecon.solvers.steps import Denoise, Steps, T, through
 
 # In cycles a pixel, fitted on Set14.
 CUTOFF = 1 / 18
 # The correction is smooth, so it is found on a grid this much coarser.
 SHRINK = 4
+# The share of the lowest frequencies from which the readings hold them in place.
+SEEN = 0.5
 
 
-def with_coarse_prior(asked: Denoise) -> Steps[Tensor]:
+def with_coarse_prior(steps: Steps[T], gain: Tensor) -> Steps[T]:
+    """The same steps, corrected unless A sees those frequencies anyway. `gain` is `Responses.gain`."""
+    return through(steps, _corrected) if gain[:2].mean() < SEEN else steps
+
+
+def _corrected(asked: Denoise) -> Steps[Tensor]:
     noisy, sigma, correct = asked
     clean: Tensor = yield asked
     if correct:

@@ -49,7 +49,7 @@ def question(problem: Problem, gain: Tensor, solved: Solved, channels: int) -> D
     noise = problem.typical_noise.sqrt()
     bands = spectrum.band_of(gain.new_tensor(FREQUENCIES), operator.shape)
     seen = gain.view(operator.shape[0], -1).mean(0)[bands].sqrt()
-    kind = [operator.multiplexes, operator.has_spectral_gaps, operator.shape[0] == 3]
+    kind = [operator.multiplexes, operator.has_spectral_gaps, (operator.shape[0] == 3) - operator.is_complex]
     traits = torch.cat([2 * seen - 1, gain.new_tensor([*kind, math.log(min(cycles, MOST_CYCLES))])])
     conditions = [
         level.clamp(min=0.03).log() / 2,

@@ -31,6 +31,8 @@ CAUTION, CAUTION_IF_MULTIPLEXED = 0.82, 0.74
 STEEPEST_FALL = 60.0
 # The side of a window, the quantile that counts as flat, and the least share of its energy that is noise.
 WINDOW, FLATTEST, NOISE_SHARE = 16, 0.1, 0.8
+# In squared levels: the error that ignored noise may add to an image, about an eighth of its usual one.
+HARMLESS = 0.007
 # The share of the mean brightness from which a pixel has its part of any photon noise.
 LIT = 0.4
 # The share of white noise that a least-squares fit must leave for its residual to give the noise.
@@ -179,10 +181,23 @@ def fit_noise(
     return variance, Split(*(part.chunk(2)[0].clone() for part in twins))
 
 
-def _in_flat_regions(operator: Operator, removed: Tensor, response: Tensor, lit: Tensor) -> Tensor:
-    """[rows, 1]: the energy in the flattest lit windows of the Wiener residual, over that of the probe's.
+def is_harmless(
+    problem: Problem, image: Tensor, level: Tensor, light: Light, random: torch.Generator
+) -> bool:
+    """Whether an `image` that meets the readings is so smooth somewhere that they can hold little noise."""
+    operator = problem.operator
+    probe = operator.adjoint(
+        operator.precondition(normals(problem.target, random), torch.full_like(level, spectrum.RIDGE))
+    )
+    fine, usual = (each - each.roll(1, 1) for each in (image, probe))
+    added = _in_flat_regions(operator, fine, usual, light.pixels) * probe.square().mean(1, keepdim=True)
+    return bool((added < HARMLESS * level**2).all())
 
-    The noise can be no stronger than that.
+
+def _in_flat_regions(operator: Operator, detail: Tensor, response: Tensor, lit: Tensor) -> Tensor:
+    """[rows, 1]: the energy in the flattest lit windows of `detail`, over that of a probe's `response`.
+
+    The noise can be no stronger than the probe times that.
     """
     window = [min(side, WINDOW) for side in operator.shape[1:]]
 
@@ -194,7 +209,7 @@ def _in_flat_regions(operator: Operator, removed: Tensor, response: Tensor, lit:
     dark = share < 0.9 * share.amax(1, keepdim=True)
     found, usual = (
         means(each.square()).masked_fill(dark, torch.nan).nanquantile(FLATTEST, dim=1, keepdim=True)
-        for each in (removed, response)
+        for each in (detail, response)
     )
     return found / usual.clamp(min=1e-30)
 

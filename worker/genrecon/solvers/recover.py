@@ -115,39 +115,42 @@ def recover(
     def level_of(problem: Problem) -> Steps[Tensor]:
         return admm.level((yield from admm.seen_share(problem, random)), amplitude).minimum(highest)
 
-    explained = torch.ones_like(in_range)
-    if effort.noise_updates:
+    def solve(problem: Problem, state: Split) -> Steps[Solved]:
+        share = yield from admm.seen_share(problem, random)
+        level = admm.level(share, amplitude).minimum(highest) * colour
+        floored = above_zero(problem, state.image, units.zero[:, :1]) if problem.bounds is None else problem
+        image, state = yield from admm.admm(floored, state, level, share, effort.cycles, random, on_round)
+        return Solved((yield from admm.consistent(problem, image, level)), state, level, share, effort.cycles)
+
+    colour = admm.COLOUR_LEVEL if operator.shape[0] == 3 and not settings.fills_range else 1.0
+    light = likelihood.Light.of(operator, readings.target, state.image - units.zero, readings.poisson)
+    explained, solved = torch.ones_like(in_range), None
+    if unknown and effort.cycles == 1 and operator.direct and not readings.poisson:
+        # Time is short. In k-space, the start has found the noise about as well as one update would.
+        if operator.has_spectral_gaps:
+            solved = yield from solve(problem, state)
+        elif operator.multiplexes:
+            trial = yield from solve(problem, state)
+            solved = (
+                trial if likelihood.is_harmless(problem, trial.image, trial.level, light, random) else None
+            )
+            del trial
+    if solved is None and effort.noise_updates:
         fitted, state = yield from likelihood.fit_noise(
-            problem,
-            variance,
-            state,
-            known.gain,
-            level_of,
-            effort.noise_updates,
-            likelihood.Light.of(operator, readings.target, state.image - units.zero, readings.poisson),
-            random,
-            on_round,
+            problem, variance, state, known.gain, level_of, effort.noise_updates, light, random, on_round
         )
-        excess = (fitted.scale - (0 if unknown else 2 * variance.scale)) * variance.shape.mean(
-            1, keepdim=True
-        )
-        explained = excess < STRONG_NOISE * _signal(problem) + 1e-4
+        excess = fitted.scale - (0 if unknown else 2 * variance.scale)
+        explained = excess * variance.shape.mean(1, keepdim=True) < STRONG_NOISE * _signal(problem) + 1e-4
         variance = fitted if unknown else variance
         problem = problem._replace(noise=variance.total)
-
-    share = yield from admm.seen_share(problem, random)
-    level = admm.level(share, amplitude).minimum(highest)
-    high = level * (admm.COLOUR_LEVEL if operator.shape[0] == 3 and not settings.fills_range else 1.0)
-    floored = above_zero(problem, state.image, units.zero[:, :1]) if problem.bounds is None else problem
-    image, state = yield from admm.admm(floored, state, high, share, effort.cycles, random, on_round)
-    image, foreseen = (yield from admm.consistent(problem, image, level)), None
+    solved = solved or (yield from solve(problem, state))
+    image, state, level, foreseen = solved.image, solved.state, solved.level / colour, None
     if effort.corrections:
-        solved = Solved(image, state, high, share, effort.cycles)
         image, foreseen = yield from corrected(
             problem, known.gain, solved, settings.corrector, effort.corrections, on_round
         )
         image = yield from admm.consistent(problem, image, level)
-        del solved
+    del solved, light
 
     level = highest if guess is not None else error_bars.draws_level(level)
     draws = yield from error_bars.draw(
