@@ -66,7 +66,8 @@ class Correcting(Task):
         return self._learn([self._examples[index] for index in chosen], int(stream.integers(8)))
 
     def _learn(self, examples: Sequence[Example], turn: int) -> Tensor:
-        planes, conditions = (torch.stack([each[part] for each in examples]) for part in (0, 1))
+        planes = torch.stack([each.planes for each in examples])
+        conditions = torch.stack([each.conditions for each in examples])
         inputs, error = planes.tensor_split([self.corrector.enter.in_channels], 1)
         with mixed_precision(planes.device):
             made = run(turned(Denoise(inputs, conditions), turn), self.corrector)

@@ -16,7 +16,6 @@ from genrecon.operators import Operator
 from genrecon.schema import sensing as kinds
 from genrecon.schema.base import Shape
 from genrecon.solvers import spectrum
-from genrecon.solvers.recover import STRONG_NOISE
 from genrecon.solvers.splitting import Problem
 from genrecon.solvers.steps import Steps
 from genrecon.solvers.wiener import wiener
@@ -27,10 +26,12 @@ BETTER = 1.3
 SHARE, LUCK = 0.15, 4.75
 # What the likeness of the three channels adds, which a wrong operator keeps.
 COLOUR_SHARE = 0.25
+# Under a generator, y is unexplained if undeclared noise makes up this share of its variance.
+MOSTLY_NOISE = 0.55
 # The least evidence by which another convention must win.
 CLEAR = 6.0
 # The declared seed must beat an arbitrary one by this much evidence a reading, and by this share of its own.
-DECOY_LEAD, DECOY_SHARE = 0.07, 0.2
+DECOY_LEAD, DECOY_SHARE = 0.07, 0.28
 # With this much evidence a reading under any seed, the image is so smooth that the seed hardly matters.
 SMOOTH = 1.2
 # Of the Wiener estimate that measures the misfit. The ridge makes it tolerate some noise.
@@ -89,7 +90,7 @@ def under_generator(found: Marginal, declared: Tensor) -> Evidence:
     """`declared` [images, 1] is the noise's variance, or 0."""
     margin, usual = found.margin[:, 0], found.usual_margin[:, 0]
     testable = (~found.uniform & (found.spread > 3 * declared))[:, 0]
-    noisy = ((found.noise > 2 * declared + STRONG_NOISE * found.spread) & (found.support > 2 * CLEAR))[:, 0]
+    noisy = ((found.noise > 2 * declared + MOSTLY_NOISE * found.spread) & (found.support > 2 * CLEAR))[:, 0]
     unexplained = testable & (noisy | (margin < SHARE * usual - LUCK) & (usual > 2 * CLEAR))
     return Evidence(
         margin * testable,

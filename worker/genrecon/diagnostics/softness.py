@@ -25,4 +25,4 @@ def too_soft(images: Tensor, mse: Tensor, random: torch.Generator) -> Steps[Tens
     wide = pad(images, (1, 1, 1, 1), mode="replicate")
     around = wide[..., 2:, 1:-1] + wide[..., :-2, 1:-1] + wide[..., 1:-1, 2:] + wide[..., 1:-1, :-2]
     sharpening = (4 * images - around).flatten(1)
-    return (cosine_similarity(change, sharpening) > ALIGNED) & (change.square().mean(1) > mse)
+    return torch.logical_and(cosine_similarity(change, sharpening) > ALIGNED, change.square().mean(1) > mse)

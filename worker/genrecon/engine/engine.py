@@ -257,7 +257,10 @@ class Engine:
 
     def _denoise(self, calls: list[tuple[Job, Denoise]]) -> None:
         start, (first, asked) = time.monotonic(), calls[0]
-        noisy, sigma = (torch.cat([call[part] for _, call in calls]) for part in (0, 1))
+        noisy, sigma = (
+            torch.cat([call.noisy for _, call in calls]),
+            torch.cat([call.sigma for _, call in calls]),
+        )
         # A corrector takes other planes than a denoiser, so their calls are never in one batch or one graph.
         network = first.prior.corrector if asked.correct else first.prior.denoiser
         assert network is not None

@@ -110,7 +110,9 @@ def recover(
     highest = torch.full_like(amplitude, math.inf)
     if guess is not None:
         highest = (WARM_LEVEL * guess.mse.sqrt() / units.size).float().clamp(min=0.02)
-        state = Split(units.inwards(guess.image), *(0 * part for part in state[1:-1]), highest)
+        state = Split(
+            units.inwards(guess.image), 0 * state.removed, 0 * state.dual, 0 * state.pushed, highest
+        )
 
     def level_of(problem: Problem) -> Steps[Tensor]:
         return admm.level((yield from admm.seen_share(problem, random)), amplitude).minimum(highest)
