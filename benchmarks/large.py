@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,14 +14,17 @@ from typing import Any
 import httpx
 import numpy as np
 import sigpy.mri
+import torch
 from matplotlib.cbook import get_sample_data
 from PIL import Image
 
-from benchmarks.scenes import operator_for, print_table, usual_operators
+from benchmarks.scenes import operator_for, print_table, psnr, usual_operators
 from genrecon.cli.local import local_server
 from genrecon.client import Client
 from genrecon.engine import Engine
+from genrecon.engine.device import choose_device
 from genrecon.operators import array_id
+from genrecon.priors.generator import fast_dtype
 from genrecon.schema.arrays import Array
 from genrecon.schema.request import Request
 
@@ -75,6 +79,16 @@ def sizes(client: Client) -> Iterator[Row]:
     yield ["2048², colour", sent(photograph(2048, 2048, "RGB"), 1, effort="fast"), ""]
 
 
+def precisions() -> Iterator[Row]:
+    image = photograph(256, 256)
+    y, fields = blocks(image)
+    for dtype in dict.fromkeys([fast_dtype(choose_device("auto")), torch.float32]):
+        solve = Engine(dtype=dtype).reconstruct
+        fast, normal = (Request(measurements=y, effort=each, seed=0, **fields) for each in ("fast", "normal"))
+        quality = psnr(solve(normal).images, image)
+        yield [str(dtype), timed(partial(solve, fast), 3), timed(partial(solve, normal)), quality]
+
+
 def operators(engine: Engine) -> Iterator[Row]:
     image, lines = photograph(256, 256), np.zeros((256, 256), bool)
     lines[::4] = lines[116:140] = True
@@ -124,11 +138,15 @@ def interfaces(engine: Engine, client: Client, url: str) -> Iterator[Row]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", default=["sizes", "operators", "interfaces"])
+    parser.add_argument("--only", nargs="+", default=["sizes", "operators", "interfaces", "precisions"])
     only, engine = parser.parse_args().only, Engine()
     if "operators" in only:
         header = ["256², in the library", "`fast`, first", "`fast`", "`normal`", "outside the denoiser"]
         print_table(header, operators(engine))
+    if "precisions" in only:
+        print_table(["256², in the library", "`fast`", "`normal`", "`normal`, dB"], precisions())
+    if not {"sizes", "interfaces"} & set(only):
+        return
     with local_server() as server, Client(server.url) as client:
         if "sizes" in only:
             print_table(["blocks at 10%, over HTTP", "`fast`", "`normal`"], sizes(client))

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 from genrecon.schema.base import InputError
 from tests.parts import operator_of
@@ -98,3 +99,12 @@ def test_fingerprints_tell_operators_apart():
 def test_a_mismatch_names_its_cause(sensing, m, words):
     with pytest.raises(InputError, match=words):
         operator_of(sensing, (1, 8, 8), m)
+
+
+@pytest.mark.parametrize("sides", [(130, 70), (3, 256), (1, 2), (64, 65)])
+def test_the_fast_walsh_transform_is_the_product_with_sylvesters_matrices(sides):
+    rows, columns = (1 << (side - 1).bit_length() for side in sides)
+    operator = operator_of({"kind": "hadamard", "order": "natural"}, (1, *sides), rows * columns)
+    x = np.random.default_rng(0).normal(size=sides)
+    wanted = scipy.linalg.hadamard(rows)[:, : sides[0]] @ x @ scipy.linalg.hadamard(columns)[: sides[1]]
+    np.testing.assert_allclose(operator.measure(x), wanted.ravel() / (rows * columns) ** 0.5, atol=1e-12)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from genrecon.schema.base import InputError, Shape
 from genrecon.training.checks import Range, probes
-from genrecon.training.modules import export, first_line
+from genrecon.training.modules import export, first_line, require_tensor
 
 Latents = Literal["normal", "uniform"]
 
@@ -74,10 +74,7 @@ def _try_inputs(network: nn.Module, latent: int) -> tuple[tuple[int, ...], tuple
         except Exception as error:  # the user's code
             problems.append(first_line(error))
             continue
-        if not isinstance(made, Tensor):
-            raise InputError(
-                f"the generator returns a {type(made).__name__}; wrap it to return the images alone"
-            )
+        made = require_tensor(made, "generator")
         if made.ndim > 1 and len(made) == 5:
             return shape, tuple(made.shape[1:])
         problems.append(f"5 latents gave shape {list(made.shape)}")

@@ -50,3 +50,9 @@ def export(network: nn.Module, inputs: tuple[Tensor, ...], free_axes: tuple[dict
 
 def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+
+
+def require_tensor(made: object, what: str) -> Tensor:
+    if not isinstance(made, Tensor):
+        raise InputError(f"the {what} returns a {type(made).__name__}; wrap it to return the images alone")
+    return made

@@ -68,7 +68,7 @@ def train(
     crop: Annotated[int | None, _denoiser("The side of the crops that it learns on.")] = None,
     rate: Annotated[float | None, _denoiser("The peak learning rate.")] = None,
     drawn: Annotated[float | None, _denoiser("The share of crops from synthetic scenes.")] = None,
-    augment: Annotated[bool | None, _denoiser("Shrink, turn and recolour the pictures.")] = None,
+    augment: Annotated[bool | None, _denoiser("Rescale, turn and recolour the pictures.")] = None,
     seed: Annotated[int, _tuning("Of the weights, the batches and the held-out images.")] = 0,
     restart: Annotated[bool, typer.Option("--restart", help="Discard an unfinished run.")] = False,
     replace: Replace = False,

@@ -5,19 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from genrecon.operators.backend import Batch, gather, scatter_add
+from genrecon.operators.backend import Batch, array_namespace, gather, scatter_add
 from genrecon.operators.base import Operator, positions
 from genrecon.schema.arrays import Array
 from genrecon.schema.base import Shape
 from genrecon.schema.sensing import Downsample, Hadamard, Mask, padded
+
+# The largest side of a matrix that the fast Walsh-Hadamard transform multiplies by.
+RADIX = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Separable(Operator):
     """The entries `picks` of left @ X @ right.T, taken over all channels X. With no sides, of X itself."""
 
-    left: Batch | None
-    right: Batch | None
+    left: Batch
+    right: Batch
     picks: Batch
     orthonormal: bool  # the rows of left and of right are
     distinct: bool  # no entry is picked twice
@@ -31,19 +34,65 @@ class Separable(Operator):
         return self.orthonormal and self.distinct
 
     def forward(self, x: Batch) -> Batch:
-        if self.left is not None and self.right is not None:
-            x = (self.left @ (x.reshape(-1, *self.shape[1:]) @ self.right.T)).reshape(len(x), -1)
-        return gather(x, self.picks)
+        return gather(self._transformed(x.reshape(-1, *self.shape[1:])).reshape(len(x), -1), self.picks)
 
     def adjoint(self, y: Batch) -> Batch:
-        if self.left is None or self.right is None:
-            return scatter_add(y, self.picks, math.prod(self.shape))
-        height, width = len(self.left), len(self.right)
-        planes = scatter_add(y, self.picks, self.shape[0] * height * width).reshape(-1, height, width)
-        return (self.left.T @ (planes @ self.right)).reshape(len(y), -1)
+        sides = self.shape[1:] if self.left is None else (len(self.left), len(self.right))
+        planes = scatter_add(y, self.picks, self.shape[0] * math.prod(sides)).reshape(-1, *sides)
+        return self._restored(planes).reshape(len(y), -1)
+
+    def _transformed(self, planes: Batch) -> Batch:
+        """left @ planes @ right.T. Subclasses have faster ways to it than those products."""
+        return planes
+
+    def _restored(self, planes: Batch) -> Batch:
+        """The adjoint of `_transformed`."""
+        return planes
 
     def precondition(self, residual: Batch, ridge: Batch) -> Batch:
         return residual / (1 + ridge)
+
+
+class _BlockMeans(Separable):
+    @property
+    def _factor(self) -> int:
+        return self.shape[1] // len(self.left)
+
+    def _transformed(self, planes: Batch) -> Batch:
+        factor = self._factor
+        rows = planes.reshape(len(planes), -1, factor, self.shape[2]).sum(2)
+        return sum(rows[:, :, first::factor] for first in range(factor)) / factor
+
+    def _restored(self, planes: Batch) -> Batch:
+        xp, factor, (count, height, width) = array_namespace(planes), self._factor, planes.shape
+        spread = xp.broadcast_to(planes[:, :, None, :, None] / factor, (count, height, factor, width, factor))
+        return xp.reshape(spread, (count, *self.shape[1:]))
+
+
+class _Walsh(Separable):
+    def _transformed(self, planes: Batch) -> Batch:
+        xp, (_, height, width) = array_namespace(planes), self.shape
+        whole = xp.zeros(
+            (len(planes), len(self.left), len(self.right)), dtype=planes.dtype, device=planes.device
+        )
+        whole[:, :height, :width] = planes
+        return self._butterflies(whole)
+
+    def _restored(self, planes: Batch) -> Batch:
+        return self._butterflies(planes)[:, : self.shape[1], : self.shape[2]]
+
+    def _butterflies(self, planes: Batch) -> Batch:
+        """Sylvester's matrix is a Kronecker power of its own corner, so it is applied in short stages."""
+        shape, after = planes.shape, 1
+        for matrix in (self.right, self.left):
+            rest = len(matrix)
+            while rest > 1:
+                size = min(rest, RADIX, padded(matrix.shape[1] + 1) // 2)
+                corner = matrix[:size, :size] * (len(matrix) / size) ** 0.5
+                parts = planes.reshape(-1, size, after)
+                planes = parts[:, :, 0] @ corner if after == 1 else corner @ parts
+                rest, after = rest // size, after * size
+        return planes.reshape(shape)
 
 
 def _distinct(picks: Array) -> bool:
@@ -81,7 +130,7 @@ def hadamard(spec: Hadamard, shape: Shape, m: int) -> Separable:
     shown = positions((1, rows, columns), spec.layout)[shown]
     picks = np.arange(channels)[:, None] * rows * columns + shown
     norm = math.sqrt(rows * columns)
-    return Separable(
+    return _Walsh(
         shape,
         sylvester(rows)[:, :height] / math.sqrt(rows),
         sylvester(columns)[:, :width] / math.sqrt(columns),
@@ -105,4 +154,4 @@ def downsample(spec: Downsample, shape: Shape) -> Separable:
     factor = spec.factor
     left, right = (np.eye(side // factor).repeat(factor, axis=1) / math.sqrt(factor) for side in shape[1:])
     picks = positions((shape[0], len(left), len(right)), spec.layout)
-    return Separable(shape, left, right, picks, True, True, scale=1 / factor)
+    return _BlockMeans(shape, left, right, picks, True, True, scale=1 / factor)

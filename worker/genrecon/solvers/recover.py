@@ -11,18 +11,17 @@ from torch import Tensor
 from genrecon.operators import Operator
 from genrecon.schema.effort import Effort
 from genrecon.solvers import admm, error_bars, likelihood, spectrum
-from genrecon.solvers.correction import Solved, corrected
+from genrecon.solvers.correction import corrected
+from genrecon.solvers.estimate import Estimator
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.splitting import Problem, Split
 from genrecon.solvers.start import find_start
 from genrecon.solvers.steps import Steps
-from genrecon.solvers.units import PixelRange, Units, above_zero
+from genrecon.solvers.units import PixelRange, Units
 
 # From a generator's estimate, ADMM's level is at most this many times its error, and that of the draws just
 # that.
 WARM_LEVEL = 3.0
-# Noise with more than this share of the readings' variance cannot be told from a wrong operator.
-STRONG_NOISE = 0.25
 # The mean distance of the Wiener estimate from `pixel_range`, on [-1, 1], that overshoot does not explain.
 OUT_OF_RANGE = 0.06
 
@@ -114,38 +113,13 @@ def recover(
             units.inwards(guess.image), 0 * state.removed, 0 * state.dual, 0 * state.pushed, highest
         )
 
-    def level_of(problem: Problem) -> Steps[Tensor]:
-        return admm.level((yield from admm.seen_share(problem, random)), amplitude).minimum(highest)
-
-    def solve(problem: Problem, state: Split) -> Steps[Solved]:
-        share = yield from admm.seen_share(problem, random)
-        level = admm.level(share, amplitude).minimum(highest) * colour
-        floored = above_zero(problem, state.image, units.zero[:, :1]) if problem.bounds is None else problem
-        image, state = yield from admm.admm(floored, state, level, share, effort.cycles, random, on_round)
-        return Solved((yield from admm.consistent(problem, image, level)), state, level, share, effort.cycles)
-
     colour = admm.COLOUR_LEVEL if operator.shape[0] == 3 and not settings.fills_range else 1.0
     light = likelihood.Light.of(operator, readings.target, state.image - units.zero, readings.poisson)
-    explained, solved = torch.ones_like(in_range), None
-    if unknown and effort.cycles == 1 and operator.direct and not readings.poisson:
-        # Time is short. In k-space, the start has found the noise about as well as one update would.
-        if operator.has_spectral_gaps:
-            solved = yield from solve(problem, state)
-        elif operator.multiplexes:
-            trial = yield from solve(problem, state)
-            solved = (
-                trial if likelihood.is_harmless(problem, trial.image, trial.level, light, random) else None
-            )
-            del trial
-    if solved is None and effort.noise_updates:
-        fitted, state = yield from likelihood.fit_noise(
-            problem, variance, state, known.gain, level_of, effort.noise_updates, light, random, on_round
-        )
-        excess = fitted.scale - (0 if unknown else 2 * variance.scale)
-        explained = excess * variance.shape.mean(1, keepdim=True) < STRONG_NOISE * _signal(problem) + 1e-4
-        variance = fitted if unknown else variance
-        problem = problem._replace(noise=variance.total)
-    solved = solved or (yield from solve(problem, state))
+    estimator = Estimator(amplitude, highest, units.zero[:, :1].clone(), colour, effort, random, on_round)
+    solved, variance, explained = yield from estimator.estimate(
+        problem, variance, state, known.gain, light, unknown
+    )
+    problem = problem._replace(noise=variance.total)
     image, state, level, foreseen = solved.image, solved.state, solved.level / colour, None
     if effort.corrections:
         image, foreseen = yield from corrected(
@@ -207,8 +181,3 @@ def _posed(
         units.state(start.state),
         torch.zeros_like(units.half) if start.unused is None else start.unused.float().mean(1, keepdim=True),
     )
-
-
-def _signal(problem: Problem) -> Tensor:
-    """[rows, 1]: the variance of the readings around those of a uniform image."""
-    return spectrum.flat_fit(problem.operator, problem.target)[1].square().mean(1, keepdim=True)

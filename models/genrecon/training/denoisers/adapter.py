@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from genrecon.schema.base import InputError
 from genrecon.training.checks import Range
-from genrecon.training.modules import first_line
+from genrecon.training.modules import first_line, require_tensor
 
 # The sides at which a network of unknown size is tried.
 _TRIAL_SIDES = (64, 32, 128, 256)
@@ -75,10 +75,7 @@ def find_signature(network: nn.Module, channels: int | None, size: tuple[int, in
         except Exception as error:  # the user's code
             problems.append(first_line(error))
             continue
-        if not isinstance(made, Tensor):
-            raise InputError(
-                f"the network returns a {type(made).__name__}; wrap it to return the images alone"
-            )
+        made = require_tensor(made, "network")
         if made.shape == images.shape:
             return signature
         problems.insert(0, f"{list(images.shape)} gave {list(made.shape)}")
