@@ -280,3 +280,12 @@ def test_a_deblurred_digit_keeps_its_black_and_a_wider_blur_is_noticed(engine, m
     right, wrong = deblurred(1.0), deblurred(1.1)
     assert psnr(right.images, truth) > 36 and not codes(right)
     assert [(notice.code, notice.images) for notice in wrong.summary.warnings] == [("too_soft", [0, 1, 2])]
+
+
+@pytest.mark.parametrize(
+    "phase", [np.pi / 2, np.pi, np.linspace(0, 4, 64)], ids=["imaginary", "negative", "ramp"]
+)
+def test_a_complex_images_error_bar_holds_whatever_its_phase(engine, phase):
+    result = solved(engine, GREY * np.exp(1j * phase), *CASES["fourier"][1:])
+    assert psnr(result.images, GREY) > 28
+    assert (abs(result.images - GREY) < 2 * result.std).mean() > 0.9

@@ -72,5 +72,9 @@ def corrected(
         on_round()
     unit = USUAL_ERROR * solved.level.repeat_interleave(len(total) // len(solved.level), 0)[:, :, None, None]
     change, log_error = (total / passes).split([channels, 1], 1)
-    change = unit * (change.mean(1, keepdim=True) if problem.operator.shape[0] < 3 else change)
-    return solved.image + change.reshape(solved.image.shape), (unit * log_error.exp()).square()
+    operator, variance = problem.operator, (unit * log_error.exp()).square()
+    # Where the errors are aliasing, a correction gains next to nothing on photographs and can harm scans.
+    if operator.multiplexes or operator.has_spectral_gaps:
+        return solved.image, variance
+    change = unit * (change.mean(1, keepdim=True) if operator.shape[0] < 3 else change)
+    return solved.image + change.reshape(solved.image.shape), variance

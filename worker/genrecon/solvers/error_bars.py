@@ -17,6 +17,8 @@ USUAL_DRAWS_LEVEL = 0.17
 # Beside a corrector's estimate: the weight of long draws, and the factor by which ±2 std must grow to cover
 # nine tenths of the errors under every operator. Fitted on Set14.
 DRAWS_WEIGHT, HEAVY_TAILS = 0.3, 1.1
+# How far one part of a complex image lends its certainty to the other. Fitted on Set14.
+TIED = 0.1
 
 
 def draws_level(level: Tensor) -> Tensor:
@@ -67,12 +69,25 @@ def spread(operator: Operator, image: Tensor, draws: Tensor, zero: Tensor) -> Te
     return nearby.lerp(wide, 0.35).lerp(squares, own).sqrt().flatten(1)
 
 
-def with_foreseen(operator: Operator, std: Tensor, variance: Tensor, steps: int) -> Tensor:
+def with_foreseen(operator: Operator, image: Tensor, std: Tensor, variance: Tensor, steps: int) -> Tensor:
     """A weighted geometric mean of the draws' `std` and the error that a corrector foresees.
 
-    A complex image's magnitude errs as its real part does.
+    `image` has its zero at 0, and `variance` is [rows × parts, 1, H, W].
     """
-    foreseen = variance.view(len(std), -1, *variance.shape[2:])[:, :1].sqrt()
-    foreseen = foreseen.expand(-1, *operator.image_shape).flatten(1)
+    if operator.is_complex:
+        variance = _of_magnitude(image.view(len(std), 2, -1), variance.view(len(std), 2, -1))
+    foreseen = variance.sqrt().view(-1, 1, *operator.shape[1:]).expand(-1, *operator.image_shape).flatten(1)
     weight = DRAWS_WEIGHT * min(1.0, steps / FULL_RANGE_STEPS)
     return HEAVY_TAILS * foreseen.pow(1 - weight).mul(std.pow(weight))
+
+
+def _of_magnitude(parts: Tensor, variance: Tensor) -> Tensor:
+    """The magnitude errs as the parts do along the phase.
+
+    The corrector sees each part alone. But a sample of k-space ties the two, so where the one across the
+    phase is well known, the other errs less than it looks.
+    """
+    squares = parts.square() + 1e-12
+    shares = squares / squares.sum(1, keepdim=True)
+    along, across = (shares * variance).sum(1), (shares.flip(1) * variance).sum(1)
+    return along * (across / along).clamp(1e-3, 1).pow(TIED)

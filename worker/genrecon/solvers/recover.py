@@ -141,7 +141,7 @@ def recover(
     )
     std = error_bars.spread(operator, image, draws, units.zero)
     if foreseen is not None:
-        std = error_bars.with_foreseen(operator, std, foreseen, settings.steps)
+        std = error_bars.with_foreseen(operator, image - units.zero, std, foreseen, settings.steps)
     misfits = [(operator.forward(each) - problem.target).square().sum(1) for each in draws.unbind(1)]
     return Recovered(
         units.outwards(image),
