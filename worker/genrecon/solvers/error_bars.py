@@ -16,7 +16,9 @@ from genrecon.solvers.steps import Steps
 USUAL_DRAWS_LEVEL = 0.17
 # Beside a corrector's estimate: the weight of long draws, and the factor by which ±2 std must grow to cover
 # nine tenths of the errors under every operator. Fitted on Set14.
-DRAWS_WEIGHT, HEAVY_TAILS = 0.3, 1.1
+DRAWS_WEIGHT, HEAVY_TAILS = 0.4, 1.05
+# Draws stray far too much on images with clean edges, so they count as at most this many times the estimate.
+WIDEST_DRAWS = 1.14
 # How far one part of a complex image lends its certainty to the other. Fitted on Set14.
 TIED = 0.1
 
@@ -78,6 +80,8 @@ def with_foreseen(operator: Operator, image: Tensor, std: Tensor, variance: Tens
         variance = _of_magnitude(image.view(len(std), 2, -1), variance.view(len(std), 2, -1))
     foreseen = variance.sqrt().view(-1, 1, *operator.shape[1:]).expand(-1, *operator.image_shape).flatten(1)
     weight = DRAWS_WEIGHT * min(1.0, steps / FULL_RANGE_STEPS)
+    excess = std.norm(dim=1, keepdim=True) / foreseen.norm(dim=1, keepdim=True)
+    std = std / (excess / WIDEST_DRAWS).clamp(min=1)
     return HEAVY_TAILS * foreseen.pow(1 - weight).mul(std.pow(weight))
 
 
