@@ -11,11 +11,12 @@ class Effort(NamedTuple):
     wiener_iterations: int
     cycles: int
     corrections: int  # passes of the corrector, each in another orientation
+    runs: int = 1  # of ADMM from the same start. Averaging them gains more than one long run does.
 
     @property
     def passes(self) -> int:
         """Of a network over each image, at most, apart from the draws."""
-        return UPDATE_PASSES * self.noise_updates + ROUNDS * self.cycles + self.corrections
+        return UPDATE_PASSES * self.noise_updates + ROUNDS * self.cycles * self.runs + self.corrections
 
 
-EFFORTS = {"fast": Effort(1, 6, 1, 1), "normal": Effort(3, 10, 6, 1), "best": Effort(4, 30, 48, 8)}
+EFFORTS = {"fast": Effort(1, 6, 1, 1), "normal": Effort(3, 10, 6, 1), "best": Effort(3, 10, 7, 8, runs=5)}

@@ -79,5 +79,11 @@ class Estimator:
         share, cycles = (yield from admm.seen_share(problem, self.random)), self.effort.cycles
         level = self.colour * admm.level(share, self.amplitude).minimum(self.highest)
         floored = above_zero(problem, state.image, self.zero) if problem.bounds is None else problem
-        image, state = yield from admm.admm(floored, state, level, share, cycles, self.random, self.on_round)
-        return Solved((yield from admm.consistent(problem, image, level)), state, level, share, cycles)
+        total = torch.zeros_like(level)
+        for _ in range(self.effort.runs):
+            image, last = yield from admm.admm(
+                floored, state, level, share, cycles, self.random, self.on_round
+            )
+            total = total + image
+        image = yield from admm.consistent(problem, total / self.effort.runs, level)
+        return Solved(image, last, level, share, cycles)
