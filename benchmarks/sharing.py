@@ -1,10 +1,11 @@
 """What one API key's load costs another, and the memory that the largest requests take. Linux only."""
 
 import argparse
+import re
 import resource
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from statistics import median
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.scenes import with_noise
 from genrecon.cli.local import is_ready
 from genrecon.client import Client, ClientError, InputError, Submission
 from genrecon.supervisor.listener import listen
@@ -66,12 +68,8 @@ def generated(model: str, m: int, seed: int = 0, images: int = 1, **sampler: Any
 
 def photograph(kind: str, side: int, **fields: Any) -> dict[str, Any]:
     sensor = sensor_of(kind, (1 if kind == "fourier" else 3, side, side), RNG, block=32)
-    return {
-        "measurements": sensor.measure(scene(sensor.shape)),
-        "model": "natural",
-        "sensing": sensor,
-        **fields,
-    }
+    y, _ = with_noise(sensor.measure(scene(sensor.shape)), 20)
+    return {"measurements": y, "model": "natural", "sensing": sensor, **fields}
 
 
 LOADS: dict[str, Callable[[], list[dict[str, Any]]]] = {
@@ -102,7 +100,7 @@ def fairness(options: argparse.Namespace) -> Iterator[Row]:
         small()
         idle = median(small())
         for name, load in LOADS.items():
-            if options.match not in name:
+            if not re.search(options.match, name):
                 continue
             requests = load()
             accepted: list[Submission] = []
@@ -119,44 +117,53 @@ def fairness(options: argparse.Namespace) -> Iterator[Row]:
             time.sleep(2)
 
 
+def _shrinking(kind: str, side: int) -> Iterator[tuple[str, dict[str, Any]]]:
+    """With fewer rounds than the default, but the same arrays: twins for the noise, and two draws."""
+    for each in range(side, 0, -256):
+        sampler = {"name": "annealed-langevin", "steps": 1, "chains": 2}
+        yield f"{each}²", photograph(kind, each, effort="fast", sampler=sampler)
+
+
+def _capped(stack: Stack, client: Client, request: dict[str, Any], patience: float) -> tuple[str, float]:
+    """The outcome, or "" if the request is refused, and the most MB that the worker and its children hold."""
+    try:
+        job = client.submit(**request)
+    except InputError:
+        return "", 0
+    end, together = time.monotonic() + patience, 0.0
+    while not (status := client.job(job.id, wait=0.2)).ended and time.monotonic() < end:
+        together = max(together, megabytes(stack, "worker") + children_megabytes(stack))
+    refused = "--memory" in (status.error or "")
+    return "" if refused else status.error or f"{status.status} at {status.progress:.0%}", together
+
+
 def largest(options: argparse.Namespace) -> Iterator[Row]:
     """Each on a fresh service, whose worker the kernel holds to its idle size plus its budget.
 
-    A job that is still running after `--patience` seconds is canceled.
+    Of each kind, the largest request that is not refused runs, for `--patience` seconds at most.
     """
-    yield "request", "outcome", "the worker's peak above idle, MB", "the API's peak, MB"
-    requests: dict[str, Callable[[], dict[str, Any]]] = {
-        f"{kind}, {options.side} pixels a side": lambda kind=kind: photograph(
-            kind, options.side, effort="fast"
-        )
-        for kind in KINDS
+    yield "request", "size", "outcome", "the worker's peak above idle, MB", "the API's peak, MB"
+    kinds: dict[str, Iterable[tuple[str, dict[str, Any]]]] = {
+        **{kind: _shrinking(kind, options.side) for kind in KINDS},
+        "a generator": ((f"m = {m}", generated("cifar10-dcgan", m)) for m in (32_552, 24_000, 16_000)),
+        "the most images": [
+            ("10,000", generated("mnist-vae", 98, images=10_000, steps=5) | {"refine": "none"})
+        ],
+        "the most draws": [
+            ("4,096 × 1,900", generated("mnist-vae", 98, steps=1900, chains=4096, burn_in=0, thin=1))
+        ],
     }
-    requests["a generator, m = 3,072"] = lambda: generated("cifar10-dcgan", 3072)
-    requests["a generator, m = 32,552"] = lambda: generated("cifar10-dcgan", 32_552)
-    requests["10,000 images"] = lambda: generated("mnist-vae", 98, images=10_000, steps=5)
-    requests["the most draws"] = lambda: generated(
-        "mnist-vae", 98, steps=1900, chains=4096, burn_in=0, thin=1
-    )
-    for name, request in requests.items():
-        if options.match not in name:
+    for name, requests in kinds.items():
+        if not re.search(options.match, name):
             continue
         with started(options) as (stack, greedy, _):
-            idle = together = megabytes(stack, "worker")
+            idle = megabytes(stack, "worker")
             cap = int(1e6 * megabytes(stack, "worker", "VmData")) + options.memory
             resource.prlimit(pid_of(stack, "worker"), resource.RLIMIT_DATA, (cap, cap))
-            try:
-                job = greedy.submit(**request())
-                end = time.monotonic() + options.patience
-                while not (status := greedy.job(job.id, wait=0.2)).ended and time.monotonic() < end:
-                    together = max(together, megabytes(stack, "worker") + children_megabytes(stack))
-                outcome = status.error or f"{status.status} at {status.progress:.0%}"
-            except InputError as error:
-                outcome = f"refused: {error}"
-            peaks = (
-                max(together, megabytes(stack, "worker", "VmHWM")) - idle,
-                megabytes(stack, "api", "VmHWM"),
-            )
-            yield name, outcome[:90], *(f"{peak:.0f}" for peak in peaks)
+            tries = ((size, *_capped(stack, greedy, each, options.patience)) for size, each in requests)
+            size, outcome, together = next((each for each in tries if each[1]), ("", "all refused", 0))
+            peak = max(together, megabytes(stack, "worker", "VmHWM")) - idle
+            yield name, size, outcome[:90], f"{peak:.0f}", f"{megabytes(stack, 'api', 'VmHWM'):.0f}"
 
 
 def downloads(options: argparse.Namespace) -> Iterator[Row]:
@@ -187,9 +194,7 @@ def main() -> None:
     parser.add_argument("--memory", type=int, default=6 * 10**9, help="the worker's budget")
     parser.add_argument("--repeats", type=int, default=7, help="of the small job")
     parser.add_argument("--side", type=int, default=2560, help="of the largest images")
-    parser.add_argument(
-        "--match", default="", help="run only the loads and requests with this in their names"
-    )
+    parser.add_argument("--match", default="", help="run only the loads and requests whose names match this")
     parser.add_argument("--patience", type=float, default=900, help="seconds for each of the largest")
     options = parser.parse_args()
     for name in options.only:

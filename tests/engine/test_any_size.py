@@ -11,7 +11,7 @@ from genrecon.engine.graphs import Graphs
 from genrecon.engine.tiling import in_pieces
 from genrecon.operators import array_id, build
 from genrecon.schema.request import Request
-from genrecon.solvers.steps import Denoise, run
+from genrecon.solvers.steps import Pass, run
 from tests.parts import generated, psnr, run_all, spec_of
 
 
@@ -208,7 +208,7 @@ def test_tiles_cover_the_image_within_their_bound(shape, pixels):
     def once():
         return (yield asked)
 
-    asked = Denoise(torch.randn(shape), torch.rand(shape[0]))
+    asked = Pass(torch.randn(shape), torch.rand(shape[0]))
     torch.testing.assert_close(run(in_pieces(once(), pixels, 2), bounded), smooth(*asked[:2]))
 
 
@@ -289,3 +289,24 @@ def test_a_complex_images_error_bar_holds_whatever_its_phase(engine, phase):
     result = solved(engine, GREY * np.exp(1j * phase), *CASES["fourier"][1:])
     assert psnr(result.images, GREY) > 28
     assert (abs(result.images - GREY) < 2 * result.std).mean() > 0.9
+
+
+def test_a_gain_that_a_thinner_digit_would_explain_is_flagged_and_noise_is_not(engine, models):
+    case = generated(models.load("mnist-dcgan"), 3, seed=4), {"kind": "gaussian", "seed": 0}, 120
+    dim, rough = (
+        solved(engine, *case, change=change, model="mnist-vae") for change in (lambda y: 0.7 * y, noisy(0.1))
+    )
+    assert [each.fits for each in dim.summary.diagnostics] == [False] * 3 and dim.images.max() > 0.9
+    assert not codes(rough)
+
+
+def test_a_thumbnails_mask_with_the_wrong_seed_is_flagged(engine):
+    whole = photograph(3, 128, 96)[0]
+    truth = whole.reshape(3, 4, 32, 3, 32).transpose(1, 3, 0, 2, 4).reshape(12, 3, 32, 32)
+    fields = {"model": "cifar10-vae", "refine": "none", "sampler": {"steps": 2}}
+    right, wrong = (
+        solved(engine, truth, {"kind": "mask", "seed": 0}, 768, said={"seed": seed}, **fields).summary
+        for seed in (0, 1)
+    )
+    assert not any("sensing seed" in notice.message for notice in right.warnings)
+    assert sum(each.fits for each in wrong.diagnostics) <= 1

@@ -140,3 +140,10 @@ def test_bad_jobs_and_devices_are_refused(engine, models):
         engine.reconstruct(request_for("linear", truth, 4, sampler={"init": [0.0]}))
     with pytest.raises(InputError, match="CUDA devices"):
         Engine(models, "cuda:99")
+
+
+def test_a_warm_start_is_narrow_though_the_generator_is_flat_at_its_centre(engine, models):
+    sampler = {"init": "warm", "beta": 1, "step_size": 1e-9, "steps": 2, "burn_in": 1, "prior_weight": 0}
+    truth = generated(models.load("mnist-vae"), 1)
+    result = engine.reconstruct(request_for("mnist-dcgan", truth, 157, sampler=sampler, refine="none"))
+    assert 0.01 < result.latents.std() < 0.8

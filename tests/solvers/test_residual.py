@@ -23,7 +23,9 @@ def test_it_is_the_gaussian_posterior_when_the_deviation_is_gaussian(noise, decl
     target = truth @ rows.T + noise**0.5 * torch.randn(IMAGES, RANK)
     ones, zeros = torch.ones(IMAGES, RANK), torch.zeros(IMAGES, N)
     given = torch.full((IMAGES, 1), noise if declared else torch.nan)
-    evidence = Pooled([DenseBasis(rows)] * IMAGES, range(0, 120, 10), target, ones, ones, given, zeros, zeros)
+    evidence = Pooled(
+        [DenseBasis(rows)] * IMAGES, range(0, 120, 10), target, 0 * ones, ones, ones, given, zeros, zeros
+    )
     found = run(residual.residual_step(prior, evidence, usual.expand(IMAGES, -1)))
 
     root = (transform(torch.eye(N), SHAPE) * prior.statistics["spectrum"].sqrt() * usual.sqrt().T).double()

@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import avg_pool2d, interpolate, smooth_l1_loss
 
 from genrecon.operators import Operator
 from genrecon.priors.networks import Corrector
+from genrecon.schema.effort import Effort
 from genrecon.solvers import admm, correction, spectrum
 from genrecon.solvers.coarse import with_coarse_prior
+from genrecon.solvers.estimate import Estimator
 from genrecon.solvers.splitting import Problem, normals, turned
-from genrecon.solvers.steps import Denoise, Network, run
+from genrecon.solvers.steps import Network, Pass, Steps, run
 from genrecon.solvers.wiener import wiener
 from genrecon.training.instruments import instrument, log_uniform
 from genrecon.training.loop import Task, descend, mixed_precision, place
@@ -24,12 +26,16 @@ from genrecon.training.tasks import unet_optimisers
 
 HIGHEST_RATE = 6e-4
 INSTRUMENTS, COLOUR_SHARE, SOLVED_TOGETHER = 1024, 0.2, 3
+# The share of scenes that are magnified further, and given a faint grain as scans have.
+SOFT_SHARE = 0.25
+# The spread of the log of a whole image's error around that of a crop.
+ELSEWHERE = 0.4
 # Solving takes far longer than learning, so each solved crop is learned from this often, among the last few.
 REUSE, REMEMBERED, FIRST_SOLVED = 8, 1000, 60
 # A crop's squared error, in `USUAL_ERROR`, counts less and less below this, as in a whole image's PSNR.
 FLOOR = 0.4
 # The weight of the error bar's loss, and the ratio of a squared error to it past which that grows slowly.
-ERROR_BAR_WEIGHT, OUTLYING = 0.03, 40.0
+ERROR_BAR_WEIGHT, OUTLYING = 0.1, 40.0
 
 
 class Example(NamedTuple):
@@ -60,8 +66,8 @@ class Correcting(Task):
         self._credit -= len(images)
         if self._credit < 0:
             some = images[:SOLVED_TOGETHER, :, :CORRECTOR_CROP, :CORRECTOR_CROP]
-            self._examples += self._solved(some, stream, random)
-            self._credit += REUSE * len(some)
+            self._examples += (solved := self._solved(some, stream, random))
+            self._credit += REUSE * len(solved)
         chosen = stream.integers(len(self._examples), size=len(images))
         return self._learn([self._examples[index] for index in chosen], int(stream.integers(8)))
 
@@ -69,8 +75,7 @@ class Correcting(Task):
         planes = torch.stack([each.planes for each in examples])
         conditions = torch.stack([each.conditions for each in examples])
         inputs, error = planes.tensor_split([self.corrector.enter.in_channels], 1)
-        with mixed_precision(planes.device):
-            made = run(turned(Denoise(inputs, conditions), turn), self.corrector)
+        made = run(turned(Pass(inputs, conditions), turn), self._asked)
         grey = planes.new_tensor([each.grey for each in examples])[:, None, None, None]
         change, log_variance = made[:, :-1].lerp(made[:, :-1].mean(1, keepdim=True), grey), 2 * made[:, -1:]
         squares = (change - error).square().mean(1, keepdim=True)
@@ -79,6 +84,9 @@ class Correcting(Task):
         log_ratio = (nearby + 1e-4).log() - log_variance
         beyond = (log_ratio - math.log(OUTLYING)).relu()
         surprise = ((log_ratio - beyond).exp() * (1 + beyond) + log_variance).mean()
+        # The likelihood alone makes the mean of the estimates right, and so most of them too large.
+        claimed, true = (each.mean((1, 2, 3)) + 1e-3 for each in (log_variance.exp(), nearby))
+        surprise = surprise + smooth_l1_loss(claimed.log(), true.log())
         descend(self, left + ERROR_BAR_WEIGHT * surprise, *self.optimisers, clip=0.5)
         return (left - before).detach()
 
@@ -88,17 +96,34 @@ class Correcting(Task):
         truth = _as_scene(images, operator, stream, random)
         problem = _posed(truth, operator, exact, stream, random)
         amplitude = admm.USUAL_AMPLITUDE * (0.8 * normals(problem.noise, random) - 0.3).exp()
-        start = run(wiener(problem, gain, spectrum.WHITE * amplitude.sqrt(), 6))
-        share = run(admm.seen_share(problem, random))
-        level = admm.level(share, amplitude) * (admm.COLOUR_LEVEL if operator.shape[0] == 3 else 1)
-        cycles = int(stream.choice([1, 2, correction.MOST_CYCLES], p=[0.5, 0.2, 0.3]))
-        solving = with_coarse_prior(admm.admm(problem, start, level, share, cycles, random), gain)
-        image, state = run(solving, self._denoiser)
-        solved = correction.Solved(run(admm.consistent(problem, image, level)), state, level, share, cycles)
-        planes, conditions, _ = correction.question(problem, gain, solved, images.shape[1])
-        error = ((truth - solved.image) / (correction.USUAL_ERROR * level)).view(-1, *operator.image_shape)
-        planes = torch.cat([planes, error.expand(-1, images.shape[1], -1, -1)], 1)
-        return [Example(*each, operator.shape[0] < 3) for each in zip(planes, conditions, strict=True)]
+        channels, examples = images.shape[1], list[Example]()
+        asking = correction.Correction(gain, channels, lambda: None)
+
+        def keep(solved: admm.Solved) -> None:
+            planes, conditions, _ = correction.question(problem, gain, solved, channels)
+            error = (truth - solved.image) / (correction.USUAL_ERROR * solved.level)
+            error = error.view(-1, *operator.image_shape).expand(-1, channels, -1, -1)
+            pairs = zip(torch.cat([planes, error], 1), conditions, strict=True)
+            examples.extend(Example(*each, operator.shape[0] < 3) for each in pairs)
+
+        def error(problem: Problem, solved: admm.Solved) -> Steps[Tensor]:
+            """A crop is part of an image, whose level follows the error of the whole."""
+            if solved.cycles == 1:
+                keep(solved)
+            own = yield from asking.error(problem, solved)
+            return own * (ELSEWHERE * normals(own, random)).exp()
+
+        cycles = int(stream.choice([1, 2, correction.MOST_CYCLES], p=[0.25, 0.2, 0.55]))
+        colour, effort = admm.COLOUR_LEVEL if operator.shape[0] == 3 else 1, Effort(0, 6, cycles, 1)
+        estimator = Estimator(amplitude, _zero(truth, stream), colour, effort, random, error=error)
+        start = run(wiener(problem, gain, spectrum.WHITE * amplitude.sqrt(), effort.wiener_iterations))
+        keep(run(with_coarse_prior(estimator.solve(problem, start), gain), self._denoiser, self._asked))
+        return examples
+
+    def _asked(self, planes: Tensor, conditions: Tensor) -> Tensor:
+        with mixed_precision(planes.device):
+            made: Tensor = self.corrector(planes, conditions)
+        return made
 
     def _instrument(self, index: int, image: Tensor) -> tuple[Operator, Tensor, float]:
         if index not in self._instruments:
@@ -114,6 +139,11 @@ def _as_scene(
     images: Tensor, operator: Operator, stream: np.random.Generator, random: torch.Generator
 ) -> Tensor:
     """[rows, n]: grey, in colour, or complex with a smooth phase, as the operator measures them."""
+    if stream.random() < SOFT_SHARE:
+        sides = images.shape[2:]
+        large = interpolate(images, scale_factor=log_uniform(stream, 1.2, 3), mode="bicubic")
+        images = large[:, :, : sides[0], : sides[1]].clamp(min=-1)
+        images = images + log_uniform(stream, 0.002, 0.02) * normals(images, random) * (images > -1)
     if operator.shape[0] < 3:
         images = images.mean(1, keepdim=True)
     if operator.is_complex:
@@ -126,18 +156,22 @@ def _as_scene(
 def _posed(
     truth: Tensor, operator: Operator, exact: float, stream: np.random.Generator, random: torch.Generator
 ) -> Problem:
+    clean = operator.forward(truth)
+    # Readings that sum much light, as projections do, can bear noise far above the image's range.
+    loudest = max(0.35, 0.3 * float(operator.forward(truth + 1).square().mean().sqrt()))
+
     def noise() -> tuple[float, float]:
         """The true noise and the estimated one, for which some texture may pass."""
         if stream.random() < exact:
             return 0, (stream.random() < 0.25) * log_uniform(stream, 0.001, 0.03)
-        std = log_uniform(stream, 0.003, 0.35)
+        std = log_uniform(stream, 0.01 * loudest, loudest)
         return std, std * math.exp(stream.normal(0, 0.12))
 
     std, said = truth.new_tensor([noise() for _ in truth]).split(1, 1)
-    clean, black = operator.forward(truth), truth.amin(1, keepdim=True).clamp(max=-1)
-    bounds = (
-        (black, torch.full_like(black, math.inf))
-        if stream.random() < 0.7 and not operator.is_complex
-        else None
-    )
-    return Problem(operator, clean + std * normals(clean, random), said.square(), bounds)
+    return Problem(operator, clean + std * normals(clean, random), said.square())
+
+
+def _zero(truth: Tensor, stream: np.random.Generator) -> Tensor:
+    """The image x = 0, which may be far darker than the crop."""
+    black = truth.amin(1, keepdim=True).clamp(max=-1) - 10 * (stream.random() < 0.3)
+    return black.expand_as(truth)

@@ -39,6 +39,17 @@ def power_of_two(size: float) -> float:
     return 2.0 ** round(math.log2(size)) if size > 0 else 1.0
 
 
+def typical_of(variances: Batch) -> Batch:
+    """[rows, 1]: the harmonic mean, since a reading that is left out has a huge variance."""
+    return 1 / array_namespace(variances).mean(1 / variances, axis=1, keepdims=True)
+
+
+def evened(ridge: Batch) -> tuple[Batch, Batch]:
+    """A ridge [rows, 1] for `precondition`, and the weight on each side that fits it to an uneven `ridge`."""
+    typical = typical_of(ridge)
+    return typical, ((1 + typical) / (1 + ridge)) ** 0.5
+
+
 @dataclass(frozen=True, eq=False)
 class Operator(ABC):
     """A real linear map. The instrument's A is `scale` times it, so that its own norm is near 1.
@@ -93,6 +104,11 @@ class Operator(ABC):
         return False
 
     @property
+    def reads_spectrum(self) -> bool:
+        """Whether the readings are Fourier coefficients, among which the highest show the noise."""
+        return False
+
+    @property
     def support(self) -> Batch | None:
         """[n]: false where the image is known to be zero."""
         return None
@@ -103,10 +119,7 @@ class Operator(ABC):
         """(A Aᵀ + diag(ridge))⁻¹ residual, for a `ridge` of [rows, 1] or [rows, m]. It pauses as it goes."""
         if self.direct and ridge.shape[1] == 1:
             return self.precondition(residual, ridge)
-        xp = array_namespace(ridge)
-        # The harmonic mean, since a reading that is left out has a huge ridge.
-        typical = 1 / xp.mean(1 / ridge, axis=1, keepdims=True)
-        weight = xp.sqrt((1 + typical) / (1 + ridge))
+        typical, weight = evened(ridge)
         solution = yield from conjugate_residuals(
             lambda w: self.forward(self.adjoint(w)) + ridge * w,
             lambda r: weight * self.precondition(weight * r, typical),

@@ -39,6 +39,10 @@ class Fourier(Operator):
         return self.maps is None
 
     @property
+    def reads_spectrum(self) -> bool:
+        return True
+
+    @property
     def iterations(self) -> int:
         return 4
 
@@ -53,24 +57,35 @@ class Fourier(Operator):
         xp = array_namespace(self.maps)
         return xp.tile(xp.reshape(xp.any(self.maps != 0, axis=0), (-1,)), (self.shape[0],))
 
+    @cached_property
+    def _phases(self) -> Batch:
+        """What moving the image's origin to its centre does to each sample."""
+        xp, (_, height, width) = array_namespace(self.picks), self.shape
+        kind = xp.float64 if isinstance(self.picks, np.ndarray) else xp.float32
+        down, across = (
+            xp.astype(index * (side // 2) % side, kind) / side
+            for index, side in ((self.picks // width, height), (self.picks % width, width))
+        )
+        return xp.exp(2j * np.pi * (down + across))
+
     def forward(self, x: Batch) -> Batch:
         xp, planes = array_namespace(x), x.reshape(-1, *self.shape)
         image = planes[:, :1] + 1j * planes[:, 1:] if self.is_complex else planes
-        seen = image if self.maps is None else image * self.maps
-        if self.centered:
-            seen = xp.fft.ifftshift(seen, axes=(2, 3))
-        spectrum = xp.fft.fftn(seen, axes=(2, 3), norm="ortho")
-        return _parts(gather(spectrum.reshape(len(x) * self.coils, -1), self.picks), len(x))
+        spectrum = xp.fft.fftn(image if self.maps is None else image * self.maps, axes=(2, 3), norm="ortho")
+        samples = gather(spectrum.reshape(len(x) * self.coils, -1), self.picks)
+        return _parts(samples * self._phases if self.centered else samples, len(x))
 
     def adjoint(self, y: Batch) -> Batch:
+        """Works on the conjugate, so that the maps need none."""
         xp, (_, height, width) = array_namespace(y), self.shape
-        spectrum = scatter_add(_joined(y).reshape(-1, len(self.picks)), self.picks, height * width)
-        image = xp.fft.ifftn(spectrum.reshape(len(y), -1, height, width), axes=(2, 3), norm="ortho")
-        if self.centered:
-            image = xp.fft.fftshift(image, axes=(2, 3))
+        samples = xp.conj(_joined(y)).reshape(-1, len(self.picks))
+        samples = samples * self._phases if self.centered else samples
+        spectrum = scatter_add(samples, self.picks, height * width).reshape(len(y), -1, height, width)
+        image = xp.fft.fftn(spectrum, axes=(2, 3), norm="ortho")
         if self.maps is not None:
-            image = xp.sum(image * xp.conj(self.maps), axis=1, keepdims=True)
-        parts = xp.concat([image.real, image.imag], axis=1) if self.is_complex else image.real
+            image *= self.maps
+            image = xp.sum(image, axis=1, keepdims=True)
+        parts = xp.concat([image.real, -image.imag], axis=1) if self.is_complex else image.real
         return parts.reshape(len(y), -1)
 
     def precondition(self, residual: Batch, ridge: Batch) -> Batch:

@@ -23,6 +23,11 @@ MOST_HELD = 2**24
 GUARD = 2
 
 
+def matrix_bytes(pixels: int, views: int) -> int:
+    """Of the sparse matrix and its transpose on a device; 0 if they are too large to hold."""
+    return 32 * pixels * views if pixels * views <= MOST_HELD else 0
+
+
 @dataclass(frozen=True, eq=False)
 class Radon(Operator):
     """y runs over channel, angle and bin."""
@@ -46,14 +51,10 @@ class Radon(Operator):
 
     @property
     def nbytes(self) -> int:
-        return 32 * self._pixels * len(self.degrees) * self._is_small
-
-    @property
-    def _is_small(self) -> bool:
-        return self._pixels * len(self.degrees) <= MOST_HELD
+        return matrix_bytes(self._pixels, len(self.degrees))
 
     def to(self, device: "torch.device") -> Self:
-        return replace(super().to(device), held=self._sparse().to(device) if self._is_small else None)
+        return replace(super().to(device), held=self._sparse().to(device) if self.nbytes else None)
 
     def _sparse(self) -> Sparse:
         from scipy.sparse import csr_array

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 # Passes of the denoiser in one cycle of ADMM, and in one update of the noise: two rounds of two twins.
 ROUNDS, UPDATE_PASSES = 8, 4
+# The numbers of cycles after which a corrector's estimate of the error sets the level of the next ones.
+RETUNED_AFTER = (1, 3)
 
 
 class Effort(NamedTuple):
@@ -13,10 +15,11 @@ class Effort(NamedTuple):
     corrections: int  # passes of the corrector, each in another orientation
     runs: int = 1  # of ADMM from the same start. Averaging them gains more than one long run does.
 
-    @property
-    def passes(self) -> int:
-        """Of a network over each image, at most, apart from the draws."""
-        return UPDATE_PASSES * self.noise_updates + ROUNDS * self.cycles * self.runs + self.corrections
+    def passes(self, draw_steps: int) -> int:
+        """About how often a network passes over each image, given the steps of all its chains."""
+        retunings = sum(done < self.cycles for done in RETUNED_AFTER) * bool(self.corrections)
+        run = ROUNDS * self.cycles + retunings
+        return UPDATE_PASSES * self.noise_updates + run * self.runs + self.corrections + draw_steps
 
 
 EFFORTS = {"fast": Effort(1, 6, 1, 1), "normal": Effort(3, 10, 6, 1), "best": Effort(3, 10, 7, 8, runs=5)}

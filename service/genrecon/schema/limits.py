@@ -71,7 +71,7 @@ def work(request: "Request", manifest: "Manifest") -> float:
     """Gradients of a generator that the resolved request takes. Denoising 1,024 pixels counts as one."""
     sampler = request.sampler
     if sampler.name == "annealed-langevin":
-        passes = EFFORTS[request.effort].passes + sampler.chains * sampler.steps
+        passes = EFFORTS[request.effort].passes(sampler.chains * sampler.steps)
         return len(request.measurements) * passes * math.prod(request.image_shape[1:]) / 1024
     return latent_problems(request) * sampler.chains * sampler.steps * sampler.cost(manifest.generated.latent)
 

@@ -299,7 +299,7 @@ class Rmhmc(Trajectory):
         return self.leapfrog_steps * (1 + 4 * _algebra(latent)) + _anchors(latent, self.steps)
 
     def peak_cost(self, latent: int) -> float:
-        return max(latent, self.cost(latent))
+        return latent + self.cost(latent)
 
 
 class Sgrhmc(Underdamped):
@@ -313,7 +313,7 @@ class Sgrhmc(Underdamped):
         return 1 + 2 * _algebra(latent) + _anchors(latent, self.steps)
 
     def peak_cost(self, latent: int) -> float:
-        return max(latent, self.cost(latent))
+        return latent + self.cost(latent)
 
 
 class Santa(OptimiserSpec, Thermostatted, RmsProp):

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity, pad
 
 from genrecon.solvers.splitting import normals
-from genrecon.solvers.steps import Denoise, Steps
+from genrecon.solvers.steps import Pass, Steps
 
 # The denoiser's level, and the cosine between its change and a sharpening from which the image is soft.
 LEVEL, ALIGNED = 0.15, 0.45
@@ -18,7 +18,7 @@ LEVEL, ALIGNED = 0.15, 0.45
 def too_soft(images: Tensor, mse: Tensor, random: torch.Generator) -> Steps[Tensor]:
     """[rows], bool, for images [rows, C, H, W] on [-1, 1]. Softness within their `mse` [rows] is expected."""
     noise = LEVEL * normals(images, random)
-    pair: Tensor = yield Denoise(
+    pair: Tensor = yield Pass(
         torch.cat([images + noise, images - noise]), mse.new_full((2 * len(mse),), LEVEL)
     )
     change = (pair.clamp(-1, 1).unflatten(0, (2, -1)).mean(0) - images).flatten(1)

@@ -68,10 +68,11 @@ def _position(wave: Wave, per_image: Data, data: Data) -> Tensor:
         return torch.tensor(given[wave.part.images, wave.chains], device=prior.device).flatten(0, 1)
     normal = wave.normals(prior.manifest.latent)
     if spec.init == "warm":
-        # Algorithm 1 takes L, the smoothness of the loss, as given. Here it is measured at the centre.
-        energy = Misfit(prior.exact, basis, data)
-        smoothness = curvature.probe(energy, energy(torch.zeros_like(normal)), wave.normals(normal.shape[1]))
-        scale = (2 * (spec.beta or 1.0) * smoothness.clamp(min=1e-12)).rsqrt()
+        # Algorithm 1 takes L, the smoothness of the loss, as given. It is measured at a draw from the prior,
+        # since a generator may be flat at the centre. No start is wider than the prior.
+        energy, elsewhere = Misfit(prior.exact, basis, data), wave.normals(2, normal.shape[1]).unbind(1)
+        smoothness = curvature.probe(energy, energy(elsewhere[0]), elsewhere[1])
+        scale = (2 * (spec.beta or 1.0) * smoothness).clamp(min=1).rsqrt()
         return starts.gaussian_in_ball(normal, scale, spec.radius)
     if spec.beta is None and spec.radius is None:
         return starts.screened(prior, basis, per_image, wave.chains, normal)

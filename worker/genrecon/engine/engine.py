@@ -29,7 +29,7 @@ from genrecon.schema.arrays import Upload
 from genrecon.schema.base import InputError
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
-from genrecon.solvers.steps import Denoise
+from genrecon.solvers.steps import Pass
 
 log = logging.getLogger(__name__)
 
@@ -205,7 +205,7 @@ class Engine:
         """Owners share the device's time equally, and so do each owner's lanes."""
         running: defaultdict[ImageLane, list[Job]] = defaultdict(list)
         for job in self._jobs.values():
-            if job.asked is None or isinstance(job.asked, Denoise):
+            if job.asked is None or isinstance(job.asked, Pass):
                 running[ImageLane(job.prior, job.request.shape, job.alone and job)].append(job)
         lanes = self._latent.lanes()
         lanes.update({lane: {job.owner for job in jobs} for lane, jobs in running.items()})
@@ -240,10 +240,10 @@ class Engine:
             paused = [job for job in chosen if job.asked is None]
             for job in paused:
                 self._resume(job, None)
-            calls: defaultdict[torch.Size, list[tuple[Job, Denoise]]] = defaultdict(list)
+            calls: defaultdict[torch.Size, list[tuple[Job, Pass]]] = defaultdict(list)
             for job in () if paused else chosen:
-                assert isinstance(job.asked, Denoise)
-                calls[job.asked.noisy.shape[1:]].append((job, job.asked))
+                assert isinstance(job.asked, Pass)
+                calls[job.asked.planes.shape[1:]].append((job, job.asked))
             for some in calls.values():
                 self._attempt([job for job, _ in some], partial(self._denoise, some))
             chosen = [
@@ -255,21 +255,18 @@ class Engine:
             ]
         return shares
 
-    def _denoise(self, calls: list[tuple[Job, Denoise]]) -> None:
+    def _denoise(self, calls: list[tuple[Job, Pass]]) -> None:
         start, (first, asked) = time.monotonic(), calls[0]
-        noisy, sigma = (
-            torch.cat([call.noisy for _, call in calls]),
-            torch.cat([call.sigma for _, call in calls]),
-        )
+        planes = torch.cat([call.planes for _, call in calls])
+        conditions = torch.cat([call.conditions for _, call in calls])
         # A corrector takes other planes than a denoiser, so their calls are never in one batch or one graph.
-        network = first.prior.corrector if asked.correct else first.prior.denoiser
-        assert network is not None
+        network = getattr(first.prior, asked.network)
         whole = (
-            network(noisy, sigma)
+            network(planes, conditions)
             if self.graphs is None
-            else self.graphs.denoise(first.prior, network, noisy, sigma)
+            else self.graphs.denoise(first.prior, network, planes, conditions)
         )
-        clean = whole.split([len(call.sigma) for _, call in calls])
+        clean = whole.split([len(call.planes) for _, call in calls])
         self.denoising_seconds += time.monotonic() - start
         for (job, _), answer in zip(calls, clean, strict=True):
             self._resume(job, answer)

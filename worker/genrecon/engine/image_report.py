@@ -97,7 +97,7 @@ def image_report(
         share = (own / (own + other + 1e-300)).clip(max=0.5).astype(np.float32)
         images = images + share * (start.images.reshape(images.shape) - images)
         # Draws this short miss a thumbnail's coarse uncertainty, and the residual step misses ADMM's gain.
-        std = np.sqrt(std) * np.sqrt(earlier_std)
+        std = np.hypot(std, earlier_std) / np.float32(2**0.5)
     errors = np.square(std, dtype=np.float64).mean(1).tolist()
     known = request.noise_std is not None
     likelihood = {

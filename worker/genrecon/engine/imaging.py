@@ -67,8 +67,7 @@ def solve(
     )
     stepped = start is not None and start.summary.resolved.refinement[0] == "residual"
     estimated = stepped and request.noise == "gaussian"  # by the residual step
-    passes = settings.effort.passes + spec.chains * spec.steps
-    job.work = len(y) * height * width * passes
+    job.work = len(y) * height * width * settings.effort.passes(spec.chains * spec.steps)
     tile = min(sizes.tile_pixels, sizes.memory // 4 // prior.denoiser.bytes_per_pixel)
     group, found = _group(request, sizes), []
     verdicts: list[Verdict] = []
@@ -81,7 +80,7 @@ def solve(
             readings = with_noise(readings, calibration, start.summary.resolved.noise_std[some])
         yield None
 
-        def on_progress(share: float, work: int = len(y[some]) * height * width * passes) -> None:
+        def on_progress(share: float, work: float = job.work * len(y[some]) / len(y)) -> None:
             job.done += share * work
 
         random = torch.Generator(prior.device).manual_seed(stream_seed(request, 2, first))

@@ -11,7 +11,7 @@ from genrecon.inverse.prior import Prior
 from genrecon.schema.arrays import Upload
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
-from genrecon.solvers.steps import Denoise
+from genrecon.solvers.steps import Pass
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class Sample(NamedTuple):
     observed: Observed
 
 
-JobSteps: TypeAlias = Generator[Compute | Sample | Denoise | None, Any, T]
+JobSteps: TypeAlias = Generator[Compute | Sample | Pass | None, Any, T]
 
 
 @dataclass(eq=False)
@@ -42,7 +42,7 @@ class Job:
     prior: Prior
     nbytes: int  # what it holds at its largest
     steps: JobSteps[Result] = field(init=False)
-    asked: Compute | Sample | Denoise | None = None
+    asked: Compute | Sample | Pass | None = None
     alone: bool = False  # a batch with this job in it has failed
     work: float = 1.0  # pixels that the denoiser is to pass over
     done: float = 0.0

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from genrecon.diagnostics import conventions
-from genrecon.diagnostics.conventions import Evidence
+from genrecon.diagnostics.conventions import Evidence, Verdict
 from genrecon.diagnostics.warnings import reading_checks, warnings
 from genrecon.engine import blocks, imaging
 from genrecon.engine.device import Sizes
@@ -22,7 +22,7 @@ from genrecon.inverse.factored import Factored
 from genrecon.inverse.marginal import DECISIVE, marginal
 from genrecon.inverse.observed import Observed, observe
 from genrecon.inverse.prior import Prior
-from genrecon.operators.radon import MOST_HELD
+from genrecon.operators.radon import matrix_bytes
 from genrecon.schema import limits
 from genrecon.schema.arrays import Array
 from genrecon.schema.manifest import Manifest
@@ -35,8 +35,6 @@ from genrecon.solvers.refine import method
 
 # An unknown gain is first overestimated by this much, so that the trial image's white is not clipped.
 HEADROOM = 1.6
-# The gain counts as found if the generator's images have their white within this of each other.
-STEADY_WHITE = 0.4
 # How many times the solver's own memory it takes with these operators, and what the denoiser takes a pixel.
 SCRATCH, ACTIVATION_BYTES = {"convolution": 2.5, "fourier": 2.5, "radon": 1.8}, 600
 
@@ -59,10 +57,8 @@ def solve(job: Job, operators: Operators, sizes: Sizes) -> JobSteps[Result]:
 
 
 def _as_asked(result: Result, request: Request, offsets: Array, prior: Prior) -> Result:
-    summary, whites, none = result.summary, prior.moments.whites, 0 * offsets
-    more = warnings(
-        reading_checks(request, none, none, gain_is_known=bool(whites[1] - whites[0] < STEADY_WHITE))
-    )
+    summary, none = result.summary, 0 * offsets
+    more = warnings(reading_checks(request, none, none, gain_is_known=prior.moments.steady_white))
     gain = summary.resolved.request.gain or 1.0
     resolved = summary.resolved.model_copy(
         update={"request": request.recipe, "offset": offsets.tolist(), "gain": [gain] * len(offsets)}
@@ -105,10 +101,13 @@ def _generated(job: Job, request: Request, operators: Operators, sizes: Sizes) -
         evidence: Evidence = (yield Compute(partial(_observed, rival, inner, prior), heavy))[1]
         return evidence
 
+    verdicts = [Verdict()] * len(request.measurements)
     if whole:
         verdicts = yield from imaging.judged(described, own, weigh)
-    else:
-        verdicts = yield from imaging.judged_by_spectrum(request, job.arrays, operators)
+    # A mask with a wrong seed keeps an image's coarse shapes, which is all that the generator's fit knows.
+    if not whole or request.sensing.kind == "mask":
+        more = yield from imaging.judged_by_spectrum(request, job.arrays, operators)
+        verdicts = [other if each == Verdict() else each for each, other in zip(verdicts, more, strict=True)]
     how = method(request, prior, whole and factored.incoherent)
     first = how if how != "admm" else "residual" if whole else "none"
     sampling: Sampling = yield Sample(inner.model_copy(update={"refine": first}), observed)
@@ -149,11 +148,9 @@ def held_bytes(request: Request, manifest: Manifest, sizes: Sizes) -> int:
     factor = SCRATCH.get(request.sensing.kind, 1.0)
     if request.sensing.kind == "hadamard" and request.sensing.block is None:
         factor = math.prod(map(padded, sides)) / math.prod(sides)
-    if (
-        request.sensing.kind == "radon"
-        and (views := math.prod(sides) * len(request.sensing.angles)) <= MOST_HELD
-    ):
-        matrix += 72 * views  # on the host and on the device
+    if request.sensing.kind == "radon":
+        # On the device, and on the host while it is built.
+        matrix += matrix_bytes(math.prod(sides), len(request.sensing.angles)) * 9 // 4
     activations = ACTIVATION_BYTES * min(len(request.measurements) * math.prod(sides), sizes.tile_pixels)
     working = round(factor * imaging.working_bytes(request, sizes)) + activations
     return matrix + max(3 * result, result // 2 + working)

@@ -82,6 +82,7 @@ def pool_chains(part: Part, optimiser: bool) -> tuple[Chains, Pooled]:
         bases=[basis] * part.count,
         seeds=[sampling.seed(1, image) for image in range(part.images.start, part.images.stop)],
         target=target,
+        blank=observed.blank.expand_as(target),
         measured=torch.ones_like(target),
         noise_shape=observed.noise_shape.expand_as(target),
         noise=observed.noise[part.images],

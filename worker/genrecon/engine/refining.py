@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from genrecon.diagnostics.fit import fills_range
+from genrecon.diagnostics.gain import wrong_gain
 from genrecon.engine.pooling import Chains
 from genrecon.engine.schedule import TURN
 from genrecon.engine.waves import Part, Sampling
@@ -93,6 +94,8 @@ def _refined(chosen: Slice) -> Steps[None]:
     pooled = joined([each.pooled[images] for each, images in chosen])
     refined, share = yield from refine(sampling.prior, pooled, sampling.request.refine)
     fits = fills_range(sampling.prior, pooled, refined, share)
+    if sampling.request.refine == "vamp":
+        fits = fits & ~(yield from wrong_gain(sampling.prior, pooled, refined))
     arrays = [tensor.cpu().numpy() for tensor in (*refined, fits, pooled.mean)]
     stops = np.cumsum([images.stop - images.start for _, images in chosen])[:-1]
     for (each, images), *pieces in zip(chosen, *(np.split(array, stops) for array in arrays), strict=True):

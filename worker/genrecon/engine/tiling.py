@@ -6,7 +6,7 @@ from itertools import product
 
 from torch import Tensor
 
-from genrecon.solvers.steps import Denoise, Steps, T, through
+from genrecon.solvers.steps import Pass, Steps, T, through
 
 
 def in_pieces(steps: Steps[T], pixels: int, margin: int) -> Steps[T]:
@@ -14,9 +14,9 @@ def in_pieces(steps: Steps[T], pixels: int, margin: int) -> Steps[T]:
     return through(steps, partial(_denoised, pixels=pixels, margin=margin))
 
 
-def _denoised(asked: Denoise, pixels: int, margin: int) -> Steps[Tensor]:
-    noisy, sigma, _ = asked
-    rows, _, height, width = noisy.shape
+def _denoised(asked: Pass, pixels: int, margin: int) -> Steps[Tensor]:
+    planes, conditions, network = asked
+    rows, _, height, width = planes.shape
     if rows * height * width <= pixels:
         whole: Tensor = yield asked
         return whole
@@ -28,7 +28,7 @@ def _denoised(asked: Denoise, pixels: int, margin: int) -> Steps[Tensor]:
         range(0, rows, together), down, across
     ):
         some = slice(first, first + together)
-        tile: Tensor = yield asked._replace(noisy=noisy[some, :, read_down, read_across], sigma=sigma[some])
+        tile: Tensor = yield Pass(planes[some, :, read_down, read_across], conditions[some], network)
         clean = tile.new_empty(rows, tile.shape[1], height, width) if clean is None else clean
         clean[some, :, read_down, read_across][:, :, kept_down, kept_across] = tile[
             :, :, kept_down, kept_across

@@ -10,6 +10,9 @@ from genrecon.inverse.basis import Projection, widen
 from genrecon.priors.generator import Generator
 from genrecon.samplers.parts.core import Point
 
+# Of the finite differences: a step so wide that it smooths over a ReLU network's kinks, and a pass's rows.
+NUDGE, NUDGED_ROWS = 0.1, 64
+
 
 class Data(NamedTuple):
     """[rows, width] each, with zeros past a row's rank."""
@@ -41,20 +44,18 @@ class Misfit:
     def gauss_newton(self, position: Tensor, /) -> Tensor:
         """2 JᵀWJ, by a pull-back for each measurement or, if that is fewer, a difference for each latent."""
         rows, dimension = position.shape
-        width = self.data.weight.shape[1]
+        width, (image, pull_back) = self.data.weight.shape[1], self.generator(position)
         if width <= dimension:
-            pull_back = self.generator(position)[1]
             units = torch.eye(width, device=position.device)
             jacobian = torch.stack(
                 [pull_back(self.projection.adjoint(unit.repeat(rows, 1))) for unit in units], 1
             )
         else:
-            # A wide difference also smooths over the kinks of a ReLU network.
-            nudges = 0.05 * torch.eye(dimension, device=position.device)
-            changes = [
-                self.generator(position + nudge)[0] - self.generator(position - nudge)[0] for nudge in nudges
-            ]
-            jacobian = torch.stack([self.projection.forward(change) / 0.1 for change in changes], 2)
+            nudges, columns = NUDGE * torch.eye(dimension, device=position.device)[:, None], list[Tensor]()
+            for some in nudges.split(max(1, NUDGED_ROWS // rows)):
+                images = self.generator((position + some).flatten(0, 1))[0].view(len(some), rows, -1)
+                columns += map(self.projection.forward, (images - image) / NUDGE)
+            jacobian = torch.stack(columns, 2)
         return 2 * jacobian.mT @ (self.data.weight[:, :, None] * jacobian)
 
     def on_minibatch(self, rank: Tensor, size: Tensor, normal: Tensor) -> "Misfit":

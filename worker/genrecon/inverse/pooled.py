@@ -17,6 +17,7 @@ class Pooled:
     bases: Sequence[Basis]
     seeds: Sequence[int]
     target: Tensor  # [images, width]
+    blank: Tensor  # [images, width]: the target that y = 0 gives
     measured: Tensor  # [images, width]: 1 within the rank
     noise_shape: Tensor  # [images, width]
     noise: Tensor  # [images, 1]; NaN where it is not known
@@ -55,6 +56,7 @@ def joined(parts: Sequence[Pooled]) -> Pooled:
         [basis for part in parts for basis in part.bases],
         [seed for part in parts for seed in part.seeds],
         torch.cat([widen(part.target, width) for part in parts]),
+        torch.cat([widen(part.blank, width) for part in parts]),
         torch.cat([widen(part.measured, width) for part in parts]),
         torch.cat([widen(part.noise_shape, width) for part in parts]),
         torch.cat([part.noise for part in parts]),

@@ -19,6 +19,7 @@ from genrecon.schema.manifest import Generated
 # Prior draws among which chains look for a start, and the most numbers that their images may hold.
 BANK, BANK_NUMBERS = 1024, 2**25
 COMPONENTS = 32
+STEADY_WHITE = 0.4
 
 
 class Moments(NamedTuple):
@@ -30,6 +31,11 @@ class Moments(NamedTuple):
     # The 0.5th, 50th and 99.5th percentiles of the images' darkest and brightest pixels.
     blacks: Tensor
     whites: Tensor
+
+    @property
+    def steady_white(self) -> bool:
+        """Whether the images' brightest pixels are so alike that a gain can be found from them."""
+        return bool(self.whites[1] - self.whites[0] < STEADY_WHITE)
 
 
 class Pulsing:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from genrecon.operators import Operator
-from genrecon.schema.effort import ROUNDS
+from genrecon.schema.effort import RETUNED_AFTER, ROUNDS
 from genrecon.solvers.splitting import Problem, Split, advance, normals
 from genrecon.solvers.steps import Steps
 
@@ -24,6 +24,20 @@ HIGHEST_LEVEL = 0.7
 COLOUR_LEVEL = 1.4
 # A direction counts as seen if its noise is below this.
 SEEN = 0.1
+# Under every operator, ADMM does best at a level of about this many times the image's error.
+ERRORS_A_LEVEL = 3.0
+# An estimate of the error moves the level by this power of its ratio, and by no more than this factor.
+TRUST, LARGEST_MOVE = 0.75, 2.5
+
+
+class Solved(NamedTuple):
+    """What ADMM leaves."""
+
+    image: Tensor  # [rows, n]
+    state: Split
+    level: Tensor  # [rows, 1]
+    share: Tensor  # [rows, 1]
+    cycles: int
 
 
 class Cycle(NamedTuple):
@@ -41,7 +55,7 @@ class Cycle(NamedTuple):
 # The first cycle and the later ones. Under random patterns the output follows the multipliers only weakly, so
 # these can take long steps. Structures that A misses altogether converge slowly, and need a high first level.
 RANDOM = Cycle(0.55, -0.7, 0.4, 0.35, 0.35, 2.1, 1.1, 0.5), Cycle(0.2, -0.55, 0, 0.5, 0.15, 2.1, 1.1, 0.28)
-GAPPED = Cycle(1.25, -0.2, 0.85, 0.15, 0.35, 2.4, 1.45, boost=0.2), Cycle(0.6, -0.15, 0, 0.45, 0.35, 1.5, 1.3)
+GAPPED = Cycle(1.25, -0.2, 0.85, 0.15, 0.35, 2.4, 1.45, boost=0.2), Cycle(0.3, -0.45, 0, 0.45, 0.35, 1.5, 1.3)
 PROJECTIONS = Cycle(0.2, 0.15, 1, 0.44, 0.38, 3.3, 1.55), Cycle(0.4, -0.2, 0, 0.45, 0.35, 2.0, 1.4)
 USUAL = Cycle(0.45, -0.75, 0, 0.75, 0.3, 0.8, 1.15), Cycle(0.3, -0.6, 0, 0.8, 0.2, 0.8, 1.1)
 
@@ -72,6 +86,11 @@ def level(share: Tensor, amplitude: Tensor) -> Tensor:
     return (LEVEL * roughness * share**-0.5).clamp(max=HIGHEST_LEVEL)
 
 
+def retuned(first: Tensor, error: Tensor) -> Tensor:
+    """The level for an image with that root mean square `error`, when its spectrum suggested `first`."""
+    return first * (ERRORS_A_LEVEL * error / first).pow(TRUST).clamp(1 / LARGEST_MOVE, LARGEST_MOVE)
+
+
 def admm(
     problem: Problem,
     state: Split,
@@ -80,14 +99,17 @@ def admm(
     cycles: int,
     random: torch.Generator,
     on_round: Callable[[], None] = lambda: None,
-) -> Steps[tuple[Tensor, Split]]:
-    """The average of the rounds, and the last state."""
+    retune: Callable[[Solved], Steps[Tensor]] | None = None,
+) -> Steps[Solved]:
+    """The image is the average of the rounds. `retune` gives a new level from what has been found so far."""
     progress = [turn / (ROUNDS - 1) for turn in range(ROUNDS)]
     moved = drawn = noise = average = torch.zeros_like(state.image)
     state = state.at(level, power=2)
-    # Noisy readings bear no long steps.
-    exactness = level**2 / (problem.typical_noise + level**2)
     for index in range(cycles):
+        if retune is not None and index in RETUNED_AFTER:
+            level = yield from retune(Solved(average, state, level, share, index))
+        # Noisy readings bear no long steps.
+        exactness = level**2 / (problem.typical_noise + level**2)
         cycle = _cycles(problem.operator)[min(index, 1)]
         weights = [math.exp(cycle.recency * done**3) for done in progress]
         step = 1 + exactness * (cycle.step * share.clamp(min=0.07) ** (-cycle.haste / 2) - 1)
@@ -110,7 +132,7 @@ def admm(
             moved = state.image - previous
             average.add_(state.image, alpha=newest * weight / sum(weights))
             on_round()
-    return average, state
+    return Solved(average, state, level, share, cycles)
 
 
 def consistent(problem: Problem, image: Tensor, sigma: Tensor) -> Steps[Tensor]:

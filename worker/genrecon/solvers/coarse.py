@@ -4,13 +4,16 @@ A network that learned on small crops errs there by a percent or so. ADMM repeat
 and where few readings oppose it, it costs up to 2 dB.
 """
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from genrecon.schema.base import Shape
 from genrecon.solvers import spectrum
 from genrecon.solvers.admm import USUAL_AMPLITUDE
-from genrecon.solvers.steps import Denoise, Steps, T, through
+from genrecon.solvers.steps import Pass, Steps, T, through
 
 # In cycles a pixel, fitted on Set14.
 CUTOFF = 1 / 18
@@ -25,24 +28,26 @@ def with_coarse_prior(steps: Steps[T], gain: Tensor) -> Steps[T]:
     return through(steps, _corrected) if gain[:2].mean() < SEEN else steps
 
 
-def _corrected(asked: Denoise) -> Steps[Tensor]:
-    noisy, sigma, correct = asked
+def _corrected(asked: Pass) -> Steps[Tensor]:
+    noisy, sigma, network = asked
     clean: Tensor = yield asked
-    if correct:
+    if network != "denoiser":
         return clean
-    size = noisy.shape[2:]
-    grid = max(2, size[0] // SHRINK), max(2, size[1] // SHRINK)
-    given, found = (
-        torch.fft.rfft2(spectrum.opponent(interpolate(each, grid, mode="area"))) for each in (noisy, clean)
-    )
-    power = (
-        USUAL_AMPLITUDE
-        * SHRINK ** spectrum.EXPONENTS[1]
-        * spectrum.power((noisy.shape[1], *grid), spectrum.EXPONENTS[1], noisy.device)
-    )
-    gain = power / (power + sigma[:, None, None, None] ** 2)
-    gain[:, :, 0, 0] = 1
-    share = torch.exp(-(spectrum.frequencies(*grid, noisy.device) / (SHRINK * CUTOFF)).square())
-    change = spectrum.opponent(torch.fft.irfft2(share * (gain * given - found), grid), inverse=True)
-    corrected: Tensor = clean + interpolate(change, size, mode="bilinear")
+    _, channels, height, width = noisy.shape
+    grid = max(2, height // SHRINK), max(2, width // SHRINK)
+    power, share = _spectra((channels, *grid), noisy.device)
+    both = interpolate(torch.cat([noisy, clean]), grid, mode="area")
+    given, found = torch.fft.rfft2(spectrum.opponent(both)).chunk(2)
+    wanted = given / (1 + sigma.square()[:, None, None, None] / power)
+    change = spectrum.opponent(torch.fft.irfft2(share * (wanted - found), grid), inverse=True)
+    corrected: Tensor = interpolate(change, (height, width), mode="bilinear").add_(clean)
     return corrected
+
+
+@lru_cache(8)
+def _spectra(shape: Shape, device: torch.device) -> tuple[Tensor, Tensor]:
+    """On the coarse grid: the prior's power, which leaves the mean free, and the correction's share."""
+    exponent = spectrum.EXPONENTS[1]
+    power = USUAL_AMPLITUDE * SHRINK**exponent * spectrum.power(shape, exponent, device)
+    power[:, 0, 0] = torch.inf
+    return power, torch.exp(-(spectrum.frequencies(*shape[1:], device) / (SHRINK * CUTOFF)).square())

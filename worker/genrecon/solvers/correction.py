@@ -1,4 +1,4 @@
-"""The last step, for a model with a corrector: a network that was trained on the solver's own errors.
+"""A model's corrector: a network that was trained on the solver's own errors.
 
 It gives the part of the error that can be foreseen, and the size of the rest at each pixel. It was trained
 on random operators of every kind, which it tells apart only by the traits in its conditions.
@@ -11,9 +11,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.solvers import spectrum
-from genrecon.solvers.splitting import Problem, Split, turned
-from genrecon.solvers.steps import Denoise, Steps
+from genrecon.solvers import admm, spectrum
+from genrecon.solvers.admm import Solved
+from genrecon.solvers.splitting import Problem, turned
+from genrecon.solvers.steps import Pass, Steps
 
 # In cycles a pixel: where the conditions say how much of the image A sees.
 FREQUENCIES = (1 / 20, 1 / 8, 1 / 3)
@@ -25,17 +26,7 @@ LARGEST = 6.0
 MOST_CYCLES = 4
 
 
-class Solved(NamedTuple):
-    """What ADMM leaves."""
-
-    image: Tensor  # [rows, n]
-    state: Split
-    level: Tensor  # [rows, 1]
-    share: Tensor  # [rows, 1]
-    cycles: int
-
-
-def question(problem: Problem, gain: Tensor, solved: Solved, channels: int) -> Denoise:
+def question(problem: Problem, gain: Tensor, solved: Solved, channels: int) -> Pass:
     """For a corrector of that many `channels`. `gain` is `Responses.gain`.
 
     The planes are the image, what the denoiser last removed, and how the last round differs from the image.
@@ -57,24 +48,38 @@ def question(problem: Problem, gain: Tensor, solved: Solved, channels: int) -> D
         (30 * noise / level).clamp(max=100).log1p() / 2,
         traits.expand(len(level), -1),
     ]
-    return Denoise(
-        planes, torch.cat(conditions, 1).repeat_interleave(len(planes) // len(level), 0), correct=True
-    )
+    return Pass(planes, torch.cat(conditions, 1).repeat_interleave(len(planes) // len(level), 0), "corrector")
 
 
-def corrected(
-    problem: Problem, gain: Tensor, solved: Solved, channels: int, passes: int, on_round: Callable[[], None]
-) -> Steps[tuple[Tensor, Tensor]]:
-    """The image [rows, n], and the variance [rows × parts, 1, H, W] of its error."""
-    asked, total = question(problem, gain, solved, channels), solved.image.new_zeros(())
-    for turn in range(passes):
-        total = total + (yield from turned(asked, 7 * turn % 8))
-        on_round()
-    unit = USUAL_ERROR * solved.level.repeat_interleave(len(total) // len(solved.level), 0)[:, :, None, None]
-    change, log_error = (total / passes).split([channels, 1], 1)
-    operator, variance = problem.operator, (unit * log_error.exp()).square()
-    # Where the errors are aliasing, a correction gains next to nothing on photographs and can harm scans.
-    if operator.multiplexes or operator.has_spectral_gaps:
-        return solved.image, variance
-    change = unit * (change.mean(1, keepdim=True) if operator.shape[0] < 3 else change)
-    return solved.image + change.reshape(solved.image.shape), variance
+class Correction(NamedTuple):
+    """How one group of images uses the network, which has that many `channels`."""
+
+    gain: Tensor
+    channels: int
+    on_round: Callable[[], None]
+
+    def error(self, problem: Problem, solved: Solved) -> Steps[Tensor]:
+        """[rows, 1]: the root mean square of the error that it foresees."""
+        _, variance = yield from self._foreseen(problem, solved, 1)
+        return variance.view(len(solved.level), -1).mean(1, keepdim=True).sqrt()
+
+    def corrected(self, problem: Problem, solved: Solved, passes: int) -> Steps[tuple[Tensor, Tensor]]:
+        """The image [rows, n], and the variance [rows × parts, 1, H, W] of its error."""
+        operator = problem.operator
+        # Where the errors are aliasing, a correction gains next to nothing on photographs and can harm scans.
+        if operator.multiplexes or operator.has_spectral_gaps:
+            return solved.image, (yield from self._foreseen(problem, solved, 1))[1]
+        change, variance = yield from self._foreseen(problem, solved, passes)
+        change = change.mean(1, keepdim=True) if operator.shape[0] < 3 else change
+        image = solved.image + change.reshape(solved.image.shape)
+        return (yield from admm.consistent(problem, image, solved.level)), variance
+
+    def _foreseen(self, problem: Problem, solved: Solved, passes: int) -> Steps[tuple[Tensor, Tensor]]:
+        asked, total = question(problem, self.gain, solved, self.channels), solved.image.new_zeros(())
+        for turn in range(passes):
+            total = total + (yield from turned(asked, 7 * turn % 8))
+            self.on_round()
+        levels = solved.level.repeat_interleave(len(total) // len(solved.level), 0)
+        unit = USUAL_ERROR * levels[:, :, None, None]
+        change, log_error = (total / passes).split([self.channels, 1], 1)
+        return unit * change, (unit * log_error.exp()).square()

@@ -1,5 +1,6 @@
 """The noise and the image together: fits the one where that is needed, then runs ADMM for the other."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,10 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.operators.fourier import Fourier
 from genrecon.schema.effort import Effort
 from genrecon.solvers import admm, likelihood, spectrum
-from genrecon.solvers.correction import Solved
+from genrecon.solvers.admm import Solved
 from genrecon.solvers.likelihood import Light, Variance
 from genrecon.solvers.splitting import Problem, Split
 from genrecon.solvers.steps import Steps
@@ -31,59 +31,59 @@ class Estimator:
     """The tensors are [rows, 1], on the denoiser's range."""
 
     amplitude: Tensor  # of the Gaussian prior
-    highest: Tensor  # level
-    zero: Tensor  # the value of x = 0
+    zero: Tensor  # [rows, n]: the image x = 0
     colour: float  # the factor of ADMM's level
     effort: Effort
     random: torch.Generator
-    on_round: Callable[[], None]
+    on_round: Callable[[], None] = lambda: None
+    highest: Tensor | float = math.inf  # level
+    error: Callable[[Problem, Solved], Steps[Tensor]] | None = None  # a corrector's estimate
 
     def estimate(
-        self, problem: Problem, variance: Variance, state: Split, gain: Tensor, light: Light, unknown: bool
+        self, problem: Problem, variance: Variance, state: Split, gain: Tensor, poisson: bool, unknown: bool
     ) -> Steps[Estimate]:
         """If the noise is `unknown`, `variance` is the start's. `gain` is `Responses.gain`."""
-        explained, updates = torch.ones_like(self.amplitude, dtype=torch.bool), self.effort.noise_updates
-        hasty = unknown and self.effort.cycles == 1 and not light.poisson
-        if hasty and (solved := (yield from self._in_haste(problem, state, light))):
-            return Estimate(solved, variance, explained)
-        if updates:
-            fitted, state = yield from likelihood.fit_noise(
-                problem, variance, state, gain, self._level, updates, light, self.random, self.on_round
-            )
-            excess = (fitted.scale - (0 if unknown else 2 * variance.scale)) * variance.shape.mean(
-                1, keepdim=True
-            )
-            signal = spectrum.flat_fit(problem.operator, problem.target)[1].square().mean(1, keepdim=True)
-            explained, variance = excess < STRONG_NOISE * signal + 1e-4, fitted if unknown else variance
-        return Estimate(
-            (yield from self._solve(problem._replace(noise=variance.total), state)), variance, explained
-        )
-
-    def _in_haste(self, problem: Problem, state: Split, light: Light) -> Steps[Solved | None]:
-        """The image under the start's noise, where a fit of the noise would not be worth its passes."""
-        operator = problem.operator
-        if isinstance(operator, Fourier):  # Its spectrum shows the noise about as well as one update would.
-            return (yield from self._solve(problem, state))
-        if operator.multiplexes and operator.direct:
-            trial = yield from self._solve(problem, state)
+        operator, updates = problem.operator, self.effort.noise_updates
+        explained = torch.ones_like(self.amplitude, dtype=torch.bool)
+        hasty = unknown and self.effort.cycles == 1 and not poisson
+        if not updates or (hasty and operator.reads_spectrum):
+            return Estimate((yield from self.solve(problem, state)), variance, explained)
+        light, trial = Light.of(problem, state.image, self.zero, poisson), None
+        if hasty and operator.multiplexes and operator.direct:
+            # A fit of the noise is worth its passes only if the image is rough enough to hide some.
+            trial = yield from self.solve(problem, state)
             if likelihood.is_harmless(problem, trial.image, trial.level, light, self.random):
-                return trial
-        return None
-
-    def _level(self, problem: Problem) -> Steps[Tensor]:
-        return admm.level((yield from admm.seen_share(problem, self.random)), self.amplitude).minimum(
-            self.highest
+                return Estimate(trial, variance, explained)
+        fitted, state = yield from likelihood.fit_noise(
+            problem, variance, state, gain, self._fitting_level, updates, light, self.random, self.on_round
         )
+        found = (fitted.scale - (0 if unknown else 2 * variance.scale)) * variance.shape.mean(1, keepdim=True)
+        signal = spectrum.flat_fit(operator, problem.target)[1].square().mean(1, keepdim=True)
+        explained, variance = found < STRONG_NOISE * signal + 1e-4, fitted if unknown else variance
+        if trial is None or (found * trial.share > likelihood.HARMLESS * trial.level**2).any():
+            trial = yield from self.solve(problem._replace(noise=variance.total), state)
+        return Estimate(trial, variance, explained)
 
-    def _solve(self, problem: Problem, state: Split) -> Steps[Solved]:
-        share, cycles = (yield from admm.seen_share(problem, self.random)), self.effort.cycles
-        level = self.colour * admm.level(share, self.amplitude).minimum(self.highest)
+    def solve(self, problem: Problem, state: Split) -> Steps[Solved]:
+        """The image under the noise that `problem` has."""
+        share, effort = (yield from admm.seen_share(problem, self.random)), self.effort
+        first = self._level(share)
+
+        def retune(solved: Solved) -> Steps[Tensor]:
+            assert self.error is not None
+            return self.colour * admm.retuned(first, (yield from self.error(problem, solved)))
+
         floored = above_zero(problem, state.image, self.zero) if problem.bounds is None else problem
-        total = torch.zeros_like(level)
-        for _ in range(self.effort.runs):
-            image, last = yield from admm.admm(
-                floored, state, level, share, cycles, self.random, self.on_round
+        total, level = torch.zeros_like(first), self.colour * first
+        for _ in range(effort.runs):
+            solved = yield from admm.admm(
+                floored, state, level, share, effort.cycles, self.random, self.on_round, self.error and retune
             )
-            total = total + image
-        image = yield from admm.consistent(problem, total / self.effort.runs, level)
-        return Solved(image, last, level, share, cycles)
+            total = total + solved.image
+        return solved._replace(image=(yield from admm.consistent(problem, total / effort.runs, solved.level)))
+
+    def _level(self, share: Tensor) -> Tensor:
+        return admm.level(share, self.amplitude).clamp(max=self.highest)
+
+    def _fitting_level(self, problem: Problem) -> Steps[Tensor]:
+        return self._level((yield from admm.seen_share(problem, self.random)))

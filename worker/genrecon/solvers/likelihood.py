@@ -33,6 +33,8 @@ STEEPEST_FALL = 60.0
 WINDOW, FLATTEST, NOISE_SHARE = 16, 0.1, 0.8
 # In squared levels: the error that ignored noise may add to an image, about an eighth of its usual one.
 HARMLESS = 0.007
+# In squared levels: a variance so small that no further update of it could change the image.
+NEGLIGIBLE = 1e-4
 # The share of the mean brightness from which a pixel has its part of any photon noise.
 LIT = 0.4
 # The share of white noise that a least-squares fit must leave for its residual to give the noise.
@@ -91,9 +93,12 @@ class Light(NamedTuple):
     poisson: bool  # photon noise is declared
 
     @classmethod
-    def of(cls, operator: Operator, readings: Tensor, image: Tensor, poisson: bool) -> "Light":
-        """Readings that are never negative may be counts, whatever was declared."""
-        counts = ((readings < 0).float().mean(1, keepdim=True) < 0.02) | poisson
+    def of(cls, problem: Problem, image: Tensor, zero: Tensor, poisson: bool) -> "Light":
+        """Readings that are never negative may be counts, whatever was declared. `zero` is x = 0."""
+        operator, image = problem.operator, image - zero
+        readings = problem.target - operator.forward(zero)
+        negative = readings < -1e-5 * problem.target.abs().amax(1, keepdim=True)
+        counts = (negative.float().mean(1, keepdim=True) < 0.02) | poisson
         weights = photon_shape(operator.forward(image)).clamp(max=1).square()
         return cls(~counts | (image >= LIT * image.mean(1, keepdim=True)), weights.where(counts, 1), poisson)
 
@@ -158,7 +163,7 @@ def fit_noise(
     both = problem.repeated(2)._replace(target=torch.cat([problem.target, problem.target + probe]))
     turn, caution = 0, CAUTION_IF_MULTIPLEXED if problem.operator.multiplexes else CAUTION
     caution = CAUTION if light.poisson else caution  # Photon noise is known to be there.
-    for _ in range(updates):
+    for update in range(updates):
         # A higher level passes noise off as the image, so this one rises less with the noise than ADMM's own.
         sigma = yield from level(problem._replace(noise=variance.total / 4))
         both = both._replace(noise=variance.total.repeat(2, 1))
@@ -178,6 +183,8 @@ def fit_noise(
         if not problem.operator.direct:
             scale = yield from _from_surplus(both, twins, variance, probe, scale)
         variance = variance._replace(scale=scale)
+        if (variance.total.mean(1, keepdim=True) < NEGLIGIBLE * sigma.square()).all() and update:
+            break
     return variance, Split(*(part.chunk(2)[0].clone() for part in twins))
 
 

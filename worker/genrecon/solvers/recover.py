@@ -11,7 +11,7 @@ from torch import Tensor
 from genrecon.operators import Operator
 from genrecon.schema.effort import Effort
 from genrecon.solvers import admm, error_bars, likelihood, spectrum
-from genrecon.solvers.correction import corrected
+from genrecon.solvers.correction import Correction
 from genrecon.solvers.estimate import Estimator
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.splitting import Problem, Split
@@ -100,7 +100,7 @@ def recover(
     effort, unknown = settings.spent(readings, guess is not None), bool(readings.variance.scale.isnan().any())
 
     def on_round() -> None:
-        on_progress(1 / (effort.passes + settings.chains * settings.steps))
+        on_progress(1 / effort.passes(settings.chains * settings.steps))
 
     units, problem, variance, amplitude, state, unused = yield from _posed(
         operator, known, readings, settings
@@ -114,19 +114,18 @@ def recover(
         )
 
     colour = admm.COLOUR_LEVEL if operator.shape[0] == 3 and not settings.fills_range else 1.0
-    light = likelihood.Light.of(operator, readings.target, state.image - units.zero, readings.poisson)
-    estimator = Estimator(amplitude, highest, units.zero[:, :1].clone(), colour, effort, random, on_round)
+    correction = Correction(known.gain, settings.corrector, on_round) if settings.corrector else None
+    estimator = Estimator(
+        amplitude, units.zero, colour, effort, random, on_round, highest, correction and correction.error
+    )
     solved, variance, explained = yield from estimator.estimate(
-        problem, variance, state, known.gain, light, unknown
+        problem, variance, state, known.gain, readings.poisson, unknown
     )
     problem = problem._replace(noise=variance.total)
     image, state, level, foreseen = solved.image, solved.state, solved.level / colour, None
-    if effort.corrections:
-        image, foreseen = yield from corrected(
-            problem, known.gain, solved, settings.corrector, effort.corrections, on_round
-        )
-        image = yield from admm.consistent(problem, image, level)
-    del solved, light
+    if correction is not None:
+        image, foreseen = yield from correction.corrected(problem, solved, effort.corrections)
+    del solved
 
     level = highest if guess is not None else error_bars.draws_level(level)
     draws = yield from error_bars.draw(
@@ -172,7 +171,7 @@ def _posed(
     if readings.poisson:
         shape = variance.shape * likelihood.photon_shape(operator.forward(start.state.image))
         variance = variance._replace(shape=shape)
-    target = (start.target - operator.forward(units.centre)) / units.half
+    target = start.target / units.half + operator.forward(units.zero)
     return _Posed(
         units,
         Problem(operator, target, variance.total, units.bounds(operator, settings.pixel_range)),

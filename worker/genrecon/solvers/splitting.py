@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from genrecon.operators import Operator
-from genrecon.solvers.steps import Denoise, Steps
+from genrecon.operators.base import typical_of
+from genrecon.solvers.steps import Pass, Steps
 
 # Exact measurements still need a ridge that single precision can bear.
 LEAST_RIDGE = 1e-6
@@ -35,8 +36,8 @@ class Problem(NamedTuple):
 
     @property
     def typical_noise(self) -> Tensor:
-        """[rows, 1]: the harmonic mean, since a reading that is left out has a huge variance."""
-        return (self.noise + 1e-12).reciprocal().mean(1, keepdim=True).reciprocal()
+        typical: Tensor = typical_of(self.noise + 1e-12)
+        return typical
 
     def ridge(self, sigma: Tensor) -> Tensor:
         return self.noise / sigma.square() + LEAST_RIDGE
@@ -99,18 +100,18 @@ def advance(
 def denoised(operator: Operator, noisy: Tensor, sigma: Tensor, turn: int) -> Steps[Tensor]:
     """The parts of a complex image are denoised as two grey images."""
     images = noisy.reshape(-1, *operator.image_shape)
-    clean = yield from turned(Denoise(images, sigma.expand(-1, len(images) // len(sigma)).flatten()), turn)
+    clean = yield from turned(Pass(images, sigma.expand(-1, len(images) // len(sigma)).flatten()), turn)
     return clean.reshape(noisy.shape)
 
 
-def turned(asked: Denoise, turn: int) -> Steps[Tensor]:
+def turned(asked: Pass, turn: int) -> Steps[Tensor]:
     """The network sees the image in one of 8 orientations, so that averaged rounds are a free ensemble."""
-    images = asked.noisy
+    images = asked.planes
     flips = [axis for axis, flipped in ((2, turn & 1), (3, turn & 2)) if flipped]
     # Transposing only squares keeps one shape, and so one compiled convolution and one batch.
     transposed = bool(turn & 4) and images.shape[2] == images.shape[3]
     images = images.flip(flips) if flips else images
-    clean: Tensor = yield asked._replace(noisy=images.mT if transposed else images)
+    clean: Tensor = yield asked._replace(planes=images.mT if transposed else images)
     clean = clean.mT if transposed else clean
     return clean.flip(flips) if flips else clean
 

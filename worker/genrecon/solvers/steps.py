@@ -4,22 +4,26 @@ Its caller owns the loop, so the engine can batch the denoiser's work across job
 """
 
 from collections.abc import Callable, Generator
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from torch import Tensor
 
 T = TypeVar("T")
 
 
-class Denoise(NamedTuple):
-    """Asks for E[x | x + sigma · noise = noisy], on [-1, 1]."""
+class Pass(NamedTuple):
+    """Asks for the output of one of the model's networks.
 
-    noisy: Tensor  # [rows, C, H, W]
-    sigma: Tensor  # [rows]
-    correct: bool = False  # the two above are instead the planes and the conditions of the model's corrector
+    The denoiser is given noisy images on [-1, 1] and their sigma [rows], and gives E[x | x + sigma · noise].
+    `correction` says what the corrector takes and gives.
+    """
+
+    planes: Tensor  # [rows, C, H, W]
+    conditions: Tensor  # [rows, ...]
+    network: Literal["denoiser", "corrector"] = "denoiser"
 
 
-Steps: TypeAlias = Generator[Denoise | None, Any, T]
+Steps: TypeAlias = Generator[Pass | None, Any, T]
 
 
 Network: TypeAlias = Callable[[Tensor, Tensor], Tensor]
@@ -34,12 +38,12 @@ def run(steps: Steps[T], denoiser: Network | None = None, corrector: Network | N
         except StopIteration as end:
             result: T = end.value
             return result
-        network = asked and (corrector if asked.correct else denoiser)
-        answer = network(asked.noisy, asked.sigma) if asked and network else None
+        network = asked and {"denoiser": denoiser, "corrector": corrector}[asked.network]
+        answer = network(asked.planes, asked.conditions) if asked and network else None
 
 
-def through(steps: Steps[T], answered: Callable[[Denoise], Steps[Tensor]]) -> Steps[T]:
-    """The same steps, with each call of the denoiser going through `answered`."""
+def through(steps: Steps[T], answered: Callable[[Pass], Steps[Tensor]]) -> Steps[T]:
+    """The same steps, with each pass of a network going through `answered`."""
     answer: Any = None
     try:
         while True:

@@ -18,10 +18,10 @@ CLEARLY_NEGATIVE = 0.12
 
 
 class Units(NamedTuple):
-    """x = unit · (centre + half · the denoiser's image). The start's images are in `unit`."""
+    """x = unit · half · (the denoiser's image − zero). The start's images are in `unit`."""
 
     unit: Tensor  # [rows, 1], in double precision
-    centre: Tensor  # [rows, n]
+    zero: Tensor  # [rows, n]: the image x = 0
     half: Tensor  # [rows, 1]
 
     @classmethod
@@ -39,17 +39,12 @@ class Units(NamedTuple):
         if operator.is_complex:
             half = half.maximum(planes[:, 1].abs().amax(1, keepdim=True))
         centre[:, 0] = torch.where(low == 0, half, (low + high) / 2)
-        return cls(unit, centre.flatten(1), half)
+        return cls(unit, -centre.flatten(1) / half, half)
 
     @property
     def size(self) -> Tensor:
         """[rows, 1]: of 1 on the denoiser's range, in x's units."""
         return self.unit * self.half
-
-    @property
-    def zero(self) -> Tensor:
-        """[rows, n]: the image x = 0."""
-        return -self.centre / self.half
 
     def inwards(self, images: Tensor) -> Tensor:
         return (images / self.size + self.zero).float()
@@ -81,5 +76,5 @@ def above_zero(problem: Problem, image: Tensor, zero: Tensor) -> Problem:
         return problem
     window = [min(side, 8) for side in operator.shape[1:]]
     darkest = avg_pool2d(image.view(-1, *operator.shape), window).flatten(1).amin(1, keepdim=True)
-    low = zero.where(darkest > zero - CLEARLY_NEGATIVE, -torch.inf)
+    low = zero[:, :1].where(darkest > zero[:, :1] - CLEARLY_NEGATIVE, -torch.inf)
     return problem._replace(bounds=(low, torch.full_like(low, torch.inf)))

@@ -18,8 +18,8 @@ from genrecon.schema.base import Shape
 from genrecon.solvers.steps import Steps
 
 ROUNDS = 36
-# The last rounds are averaged, which removes the jitter of the random probes.
-AVERAGED = 20
+# The share of the rounds, at the end, that is averaged to remove the jitter of the random probes.
+AVERAGED = 0.55
 DAMPING = 0.85
 # The probe's length, in noise levels.
 PROBE = 0.2
@@ -27,14 +27,14 @@ PROBE = 0.2
 MARGIN = 1.3
 
 
-def vamp(prior: Prior, pooled: Pooled) -> Steps[Refined]:
+def vamp(prior: Prior, pooled: Pooled, rounds: int = ROUNDS) -> Steps[Refined]:
     projection, n, measured = pooled.projection(), pooled.mean.shape[1], pooled.measured
     unknown, declared = pooled.noise.isnan(), pooled.noise.nan_to_num(0) * pooled.noise_shape
     rank = measured.sum(1, keepdim=True)
     brightness = projection.forward(torch.ones_like(pooled.mean)).square()
     guess, history = pooled.mean, []
     error = first_error = pooled.spread.mean(1, keepdim=True) + prior.manifest.model_error
-    for probe in pooled.normals(2, ROUNDS, n).sign().unbind(1):
+    for probe in pooled.normals(2, rounds, n).sign().unbind(1):
         residual = pooled.target - projection.forward(guess)
         squares = residual.square()
         own = variance_beside_noise(squares, declared, measured, error)
@@ -70,7 +70,7 @@ def vamp(prior: Prior, pooled: Pooled) -> Steps[Refined]:
         history.append((clean, response.square(), mse, typical - error, shrink))
         yield None
     image, response, mse, noise, shrink = (
-        torch.stack(each).mean(0) for each in zip(*history[-AVERAGED:], strict=True)
+        torch.stack(each).mean(0) for each in zip(*history[-round(AVERAGED * rounds) :], strict=True)
     )
 
     # Scaled-down evidence adds the same noise round after round, so chains that were told of it do better.

@@ -9,6 +9,7 @@ from scipy.fft import next_fast_len
 from torch import Tensor
 from torch.nn.functional import pad
 
+from genrecon.operators.base import evened
 from genrecon.operators.conjugate_gradients import conjugate_gradients
 from genrecon.solvers import spectrum
 from genrecon.solvers.splitting import Problem, Split
@@ -27,8 +28,7 @@ def wiener(problem: Problem, gain: Tensor, sigma: Tensor, iterations: int) -> St
     channels, height, width = operator.shape
     grid = next_fast_len(height + MARGIN, real=True), next_fast_len(width + MARGIN, real=True)
     ridge = problem.ridge(sigma)
-    typical = 1 / ridge.reciprocal().mean(1, keepdim=True)
-    weight = ((1 + typical) / (1 + ridge)).sqrt()
+    typical, weight = evened(ridge)
 
     precision = spectrum.WHITE**2 / spectrum.power((channels, *grid), spectrum.EXPONENTS[1], device)
     seen = gain.view(channels, -1)[:, spectrum.band_of(spectrum.frequencies(*grid, device), operator.shape)]

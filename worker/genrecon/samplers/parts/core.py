@@ -6,11 +6,10 @@ Every sampler targets exp(−β E(z) − λ‖z‖²/2) within a ball, where E i
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast, runtime_checkable
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast, runtime_checkable
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map as _tree_map
 
 T = TypeVar("T")
 
@@ -90,8 +89,17 @@ class Sampler(ABC, Generic[S]):
 
 
 def tree_map(function: Callable[..., Tensor], tree: T, *others: T) -> T:
-    """Apply a function to every tensor of nested tuples and dicts."""
-    return cast(T, _tree_map(function, tree, *others))
+    """Apply a function to every tensor of nested tuples and dicts.
+
+    PyTorch's own takes a sixth of the time of a small batch's step.
+    """
+    nodes: tuple[Any, ...] = (tree, *others)
+    if isinstance(tree, dict):
+        return cast(T, {key: tree_map(function, *(node[key] for node in nodes)) for key in tree})
+    if isinstance(tree, tuple):
+        parts = [tree_map(function, *each) for each in zip(*nodes, strict=True)]
+        return cast(T, getattr(tree, "_make", tuple)(parts))
+    return cast(T, function(*nodes))
 
 
 def select(condition: Tensor, chosen: T, other: T) -> T:
