@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
+from torch.optim import Adam
 
 from genrecon.client import Sensor
 from genrecon.engine import Engine
+from genrecon.schema.effort import EFFORTS
 from genrecon.schema.request import Request
 from genrecon.schema.sampler import SPECS
 from genrecon.supervisor.workload import KINDS, scene, sensor_of
 from tests.engine.other_device import DEVICE, other_device
+from tests.engine.test_adaptation import SHORT_BEST
 
 SHORT = {"steps": 4, "chains": 2}
 
@@ -90,3 +93,9 @@ def test_coils_and_a_sparse_matrix(compare):
 def test_poisson_noise_and_an_unknown_gain(compare):
     fields = {"noise": "poisson", "gain": "auto", "offset": "auto", "pixel_range": (0, 1)}
     compare(sensor("mask", (3, 16, 16)), model="natural", effort="fast", **fields)
+
+
+def test_adapting_the_denoiser(compare, monkeypatch):
+    monkeypatch.setitem(EFFORTS, "best", SHORT_BEST)
+    monkeypatch.setattr(torch.optim, "Adam", lambda *given, fused: Adam(*given))  # It knows no such device.
+    compare(sensor("mask", (1, 16, 16)), model="natural", effort="best", sampler={"steps": 1, "chains": 1})

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, smooth_l1_loss
 
 from genrecon.operators import Operator
+from genrecon.priors.generator import mixed_precision
 from genrecon.priors.networks import Corrector
 from genrecon.schema.effort import Effort
 from genrecon.solvers import admm, correction, spectrum
@@ -20,7 +21,7 @@ from genrecon.solvers.splitting import Problem, normals, turned
 from genrecon.solvers.steps import Network, Pass, Steps, run
 from genrecon.solvers.wiener import wiener
 from genrecon.training.instruments import instrument, log_uniform
-from genrecon.training.loop import Task, descend, mixed_precision, place
+from genrecon.training.loop import Task, descend, place
 from genrecon.training.settings import CORRECTOR_CROP
 from genrecon.training.tasks import unet_optimisers
 

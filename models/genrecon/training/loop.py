@@ -8,7 +8,6 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from genrecon.priors.generator import fast_dtype
 from genrecon.schema.base import InputError
 
 SAVE_SECONDS = 20.0
@@ -52,14 +51,6 @@ def muon(kernels: Sequence[Tensor], rate: float) -> torch.optim.Optimizer:
 
 def _as_matrix(kernel: Tensor) -> Tensor:
     return kernel.permute(0, 2, 3, 1).view(len(kernel), -1)
-
-
-def mixed_precision(device: torch.device) -> torch.autocast:
-    if device.type == "cuda":
-        fast = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        fast = fast_dtype(device) == torch.bfloat16
-    return torch.autocast(device.type, torch.bfloat16, enabled=fast)
 
 
 def place(network: nn.Module, device: torch.device) -> None:

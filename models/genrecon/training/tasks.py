@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 from torch.nn.utils.parametrizations import spectral_norm
 
+from genrecon.priors.generator import mixed_precision
 from genrecon.priors.networks import Dcgan, Denoiser, UNet, paper_layers
 from genrecon.schema.base import Shape
 from genrecon.training.checks import measure_batch_norm
-from genrecon.training.loop import Task, adam, descend, mixed_precision, muon, place
+from genrecon.training.loop import Task, adam, descend, muon, place
 from genrecon.training.settings import Settings
 
 

@@ -17,7 +17,9 @@ __all__ = ["Batch", "array_namespace", "gather", "scatter_add", "to_torch"]
 
 def gather(values: Batch, index: Batch) -> Batch:
     """values[:, index]."""
-    return values[:, index] if isinstance(values, np.ndarray) else values.index_select(1, index)
+    if isinstance(values, np.ndarray):
+        return values[:, index]
+    return values.gather(1, index.expand(len(values), -1))
 
 
 def scatter_add(values: Batch, index: Batch, size: int) -> Batch:

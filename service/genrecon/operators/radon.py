@@ -59,16 +59,15 @@ class Radon(Operator):
     def _sparse(self) -> Sparse:
         from scipy.sparse import csr_array
 
-        views, width = len(self.degrees), self.bins + 2 * GUARD
-        columns, weights = (np.empty((self._pixels, views, 2), kind) for kind in (np.int32, np.float32))
-        first = 0
-        for index, share in self._footprints():
-            some, first = slice(first, first + len(share)), first + len(share)
-            lower = (index.reshape(share.shape) % width - GUARD).astype(np.int32)
+        views = len(self.degrees)
+        columns, weights = (np.empty((views, 2, self._pixels), kind) for kind in (np.int32, np.float32))
+        for view, (index, share) in enumerate(self._footprints()):
             for side, weight in enumerate((1 - share, share)):
-                inside = (lower + side).clip(0, self.bins - 1)
-                weights[:, some, side] = (weight * (inside == lower + side) / self.scale).T
-                columns[:, some, side] = inside.T + self.bins * np.arange(views)[some]
+                landed = index + (side - GUARD)
+                inside = landed.clip(0, self.bins - 1)
+                weights[view, side] = weight * (inside == landed) / self.scale
+                columns[view, side] = inside + self.bins * view
+        columns, weights = (each.reshape(2 * views, -1).T for each in (columns, weights))
         pointers = np.arange(0, columns.size + 1, 2 * views, dtype=np.int32)
         transpose = csr_array((weights.ravel(), columns.ravel(), pointers), (self._pixels, views * self.bins))
         transpose.eliminate_zeros()
@@ -78,16 +77,10 @@ class Radon(Operator):
         if self.held is not None:
             return self.held.forward(x.reshape(-1, self._pixels)).reshape(len(x), -1)
         xp, width = array_namespace(x), self.bins + 2 * GUARD
-        planes, views = x.reshape(-1, 1, self._pixels), []
+        planes, views = x.reshape(-1, self._pixels), []
         for index, share in self._footprints():
-            upper = planes * share
-            near, far = (
-                scatter_add(part.reshape(len(planes), -1), index, len(share) * width).reshape(
-                    len(planes), -1, width
-                )
-                for part in (planes - upper, upper)
-            )
-            views.append(near[:, :, GUARD:-GUARD] + far[:, :, GUARD - 1 : -GUARD - 1])
+            whole, upper = (scatter_add(part, index, width) for part in (planes, planes * share))
+            views.append((whole - upper)[:, GUARD:-GUARD] + upper[:, GUARD - 1 : -GUARD - 1])
         return xp.concat(views, axis=1).reshape(len(x), -1) / self.scale
 
     def adjoint(self, y: Batch) -> Batch:
@@ -96,15 +89,13 @@ class Radon(Operator):
         xp, planes = array_namespace(y), len(y) * self.shape[0]
         views = xp.zeros((planes, len(self.degrees), self.bins + 2 * GUARD), dtype=y.dtype, device=y.device)
         views[:, :, GUARD:-GUARD] = y.reshape(planes, -1, self.bins) / self.scale
-        slopes, first, total = xp.roll(views, -1, axis=2) - views, 0, 0
-        for index, share in self._footprints():
-            near, slope = (
-                gather(part[:, first : first + len(share)].reshape(planes, -1), index).reshape(
-                    planes, *share.shape
-                )
-                for part in (views, slopes)
-            )
-            total, first = total + xp.sum(near + share * slope, axis=1), first + len(share)
+        slopes = xp.roll(views, -1, axis=2) - views
+        total = xp.zeros((planes, self._pixels), dtype=y.dtype, device=y.device)
+        for view, (index, share) in enumerate(self._footprints()):
+            rise = gather(slopes[:, view], index)
+            rise *= share
+            total += rise
+            total += gather(views[:, view], index)
         return xp.reshape(total, (len(y), -1))
 
     def precondition(self, residual: Batch, ridge: Batch) -> Batch:
@@ -118,19 +109,20 @@ class Radon(Operator):
         )
 
     def _footprints(self) -> Iterator[tuple[Batch, Batch]]:
-        """For a few views at a time: each pixel's lower bin, and the upper bin's share [views, pixels]."""
+        """For each view: each pixel's lower bin, and the upper bin's share."""
         xp, device, width = array_namespace(self.degrees), self.degrees.device, self.bins + 2 * GUARD
         row, column = (
             xp.arange(side, dtype=self.degrees.dtype, device=device) - (side - 1) / 2
             for side in self.shape[1:]
         )
         for some in pieces(len(self.degrees), 4 * self._pixels):
-            angle = self.degrees[some, None, None] * (math.pi / 180)
-            place = (self.centre + GUARD + column * xp.cos(angle)) - row[:, None] * xp.sin(angle)
-            place = xp.clip(place.reshape(len(angle), -1), 0, width - 2)
-            lower = xp.floor(place)
-            index = xp.astype(lower, xp.int64) + width * xp.arange(len(angle), device=device)[:, None]
-            yield index.reshape(-1), place - lower
+            angles = self.degrees[some, None] * (math.pi / 180)
+            acrosses, downs = self.centre + GUARD + column * xp.cos(angles), row * xp.sin(angles)
+            for across, down in zip(acrosses, downs, strict=True):
+                place = (across - down[:, None]).reshape(-1).clip(0, width - 2)
+                lower = xp.floor(place)
+                place -= lower
+                yield xp.astype(lower, xp.int64), place
 
 
 def radon(spec: sensing.Radon, shape: Shape, m: int) -> Radon:

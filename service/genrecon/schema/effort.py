@@ -13,13 +13,18 @@ class Effort(NamedTuple):
     wiener_iterations: int
     cycles: int
     corrections: int  # passes of the corrector, each in another orientation
-    runs: int = 1  # of ADMM from the same start. Averaging them gains more than one long run does.
+    runs: int = 1  # of ADMM from the same start, which are averaged
+    adapting: int = 0  # passes' worth of adapting the denoiser to the image, between two runs
 
     def passes(self, draw_steps: int) -> int:
         """About how often a network passes over each image, given the steps of all its chains."""
         retunings = sum(done < self.cycles for done in RETUNED_AFTER) * bool(self.corrections)
-        run = ROUNDS * self.cycles + retunings
-        return UPDATE_PASSES * self.noise_updates + run * self.runs + self.corrections + draw_steps
+        runs = (ROUNDS * self.cycles + retunings) * self.runs + self.adapting * (self.runs - 1)
+        return UPDATE_PASSES * self.noise_updates + runs + self.corrections + draw_steps
 
 
-EFFORTS = {"fast": Effort(1, 6, 1, 1), "normal": Effort(3, 10, 6, 1), "best": Effort(3, 10, 7, 8, runs=5)}
+EFFORTS = {
+    "fast": Effort(1, 6, 1, 1),
+    "normal": Effort(3, 10, 6, 1),
+    "best": Effort(3, 10, 6, 8, runs=4, adapting=40),
+}

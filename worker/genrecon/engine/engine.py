@@ -240,10 +240,10 @@ class Engine:
             paused = [job for job in chosen if job.asked is None]
             for job in paused:
                 self._resume(job, None)
-            calls: defaultdict[torch.Size, list[tuple[Job, Pass]]] = defaultdict(list)
+            calls: defaultdict[Hashable, list[tuple[Job, Pass]]] = defaultdict(list)
             for job in () if paused else chosen:
                 assert isinstance(job.asked, Pass)
-                calls[job.asked.planes.shape[1:]].append((job, job.asked))
+                calls[job.asked.network, job.asked.planes.shape[1:]].append((job, job.asked))
             for some in calls.values():
                 self._attempt([job for job, _ in some], partial(self._denoise, some))
             chosen = [
@@ -259,13 +259,13 @@ class Engine:
         start, (first, asked) = time.monotonic(), calls[0]
         planes = torch.cat([call.planes for _, call in calls])
         conditions = torch.cat([call.conditions for _, call in calls])
-        # A corrector takes other planes than a denoiser, so their calls are never in one batch or one graph.
-        network = getattr(first.prior, asked.network)
-        whole = (
-            network(planes, conditions)
-            if self.graphs is None
-            else self.graphs.denoise(first.prior, network, planes, conditions)
-        )
+        network = asked.chosen(first.prior.denoiser, first.prior.corrector)
+        assert network is not None
+        # A job's own network is gone before a graph of it would pay.
+        if self.graphs is None or callable(asked.network):
+            whole = network(planes, conditions)
+        else:
+            whole = self.graphs.denoise((first.prior, asked.network), network, planes, conditions)
         clean = whole.split([len(call.planes) for _, call in calls])
         self.denoising_seconds += time.monotonic() - start
         for (job, _), answer in zip(calls, clean, strict=True):

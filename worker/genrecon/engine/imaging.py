@@ -16,6 +16,8 @@ from genrecon.engine.image_report import Found, image_report
 from genrecon.engine.job import Compute, Job, JobSteps, stream_seed
 from genrecon.engine.operators import LIGHT, Description, Operators
 from genrecon.engine.tiling import in_pieces
+from genrecon.priors import adaptation
+from genrecon.priors.networks import Denoiser
 from genrecon.schema.arrays import Upload
 from genrecon.schema.effort import EFFORTS
 from genrecon.schema.request import Request
@@ -36,17 +38,21 @@ MAY_BLUR = ("convolution", "matrix")
 REFINING_SAMPLER = AnnealedLangevin(steps=6, chains=2)
 
 
+def _adapts(request: Request) -> bool:
+    return EFFORTS[request.effort].adapting > 0 and isinstance(request.sampler, AnnealedLangevin)
+
+
 def _group(request: Request, sizes: Sizes) -> int:
-    """How many images are solved together. An operator that calibrates itself differs for each."""
+    """How many images are solved together. A self-calibrated operator or an adapted denoiser suits one."""
     _, height, width = request.image_shape
-    if getattr(request.sensing, "coils", None) == "auto":
+    if getattr(request.sensing, "coils", None) == "auto" or _adapts(request):
         return 1
     return max(1, min(len(request.measurements), sizes.batch_pixels // (height * width)))
 
 
 def working_bytes(request: Request, sizes: Sizes) -> int:
     numbers = math.prod(request.image_shape) + int(request.measurements[0].nbytes) // 16
-    return 4 * LIVE_ARRAYS * numbers * _group(request, sizes)
+    return 4 * LIVE_ARRAYS * numbers * _group(request, sizes) + adaptation.BYTES * _adapts(request)
 
 
 def solve(
@@ -85,7 +91,9 @@ def solve(
 
         random = torch.Generator(prior.device).manual_seed(stream_seed(request, 2, first))
         guess = None if start is None else _guess(start, some, prior.device)
-        steps = recover(ready.operator, known, readings, settings, random, on_progress, guess)
+        steps = recover(
+            ready.operator, known, readings, settings, random, on_progress, guess, _adaptation(job, first)
+        )
         if prior.model.generator is None:
             steps = with_coarse_prior(steps, known.gain)
         recovered = yield from in_pieces(steps, tile, prior.denoiser.margin)
@@ -105,6 +113,14 @@ def solve(
         partial(image_report, request, prior, found, verdicts, ready.fingerprint, start), heavy
     )
     return result
+
+
+def _adaptation(job: Job, image: int) -> adaptation.Adaptation | None:
+    """A generator's denoiser already knows its narrow kind of image, and an imported one cannot learn."""
+    prior, network = job.prior, job.prior.model.denoiser
+    if _adapts(job.request) and prior.model.generator is None and isinstance(network, Denoiser):
+        return adaptation.Adaptation(network, prior.device, prior.dtype, stream_seed(job.request, 3, image))
+    return None
 
 
 def _too_soft(request: Request, recovered: Recovered, random: torch.Generator) -> Steps[Tensor]:

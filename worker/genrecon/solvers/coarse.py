@@ -31,7 +31,7 @@ def with_coarse_prior(steps: Steps[T], gain: Tensor) -> Steps[T]:
 def _corrected(asked: Pass) -> Steps[Tensor]:
     noisy, sigma, network = asked
     clean: Tensor = yield asked
-    if network != "denoiser":
+    if network == "corrector":
         return clean
     _, channels, height, width = noisy.shape
     grid = max(2, height // SHRINK), max(2, width // SHRINK)

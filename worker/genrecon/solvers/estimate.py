@@ -8,12 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from genrecon.priors.adaptation import Adaptation
 from genrecon.schema.effort import Effort
 from genrecon.solvers import admm, likelihood, spectrum
 from genrecon.solvers.admm import Solved
 from genrecon.solvers.likelihood import Light, Variance
 from genrecon.solvers.splitting import Problem, Split
-from genrecon.solvers.steps import Steps
+from genrecon.solvers.steps import Steps, with_denoiser
 from genrecon.solvers.units import above_zero
 
 # Noise with more than this share of the readings' variance cannot be told from a wrong operator.
@@ -38,6 +39,7 @@ class Estimator:
     on_round: Callable[[], None] = lambda: None
     highest: Tensor | float = math.inf  # level
     error: Callable[[Problem, Solved], Steps[Tensor]] | None = None  # a corrector's estimate
+    adaptation: Adaptation | None = None  # for a single row
 
     def estimate(
         self, problem: Problem, variance: Variance, state: Split, gain: Tensor, poisson: bool, unknown: bool
@@ -74,13 +76,29 @@ class Estimator:
             return self.colour * admm.retuned(first, (yield from self.error(problem, solved)))
 
         floored = above_zero(problem, state.image, self.zero) if problem.bounds is None else problem
-        total, level = torch.zeros_like(first), self.colour * first
-        for _ in range(effort.runs):
-            solved = yield from admm.admm(
-                floored, state, level, share, effort.cycles, self.random, self.on_round, self.error and retune
+        average, denoiser = torch.zeros_like(first), None
+        for run in range(effort.runs):
+            steps = admm.admm(
+                floored,
+                state,
+                self.colour * first,
+                share,
+                effort.cycles,
+                self.random,
+                self.on_round,
+                self.error and retune,
             )
-            total = total + solved.image
-        return solved._replace(image=(yield from admm.consistent(problem, total / effort.runs, solved.level)))
+            solved = yield from steps if denoiser is None else with_denoiser(steps, denoiser)
+            # A run counts for more, the further its denoiser has been adapted.
+            recency = 1 if self.adaptation is None else 3
+            average = average + (solved.image - average) * (recency / (run + recency))
+            image = yield from admm.consistent(problem, average, solved.level)
+            if self.adaptation is not None and run + 1 < effort.runs:
+                images = image.view(-1, *problem.operator.image_shape)
+                denoiser = yield from self.adaptation.learn(
+                    images, solved.level[0], effort.adapting, self.on_round
+                )
+        return solved._replace(image=image)
 
     def _level(self, share: Tensor) -> Tensor:
         return admm.level(share, self.amplitude).clamp(max=self.highest)

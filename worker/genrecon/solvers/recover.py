@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from genrecon.operators import Operator
+from genrecon.priors.adaptation import Adaptation
 from genrecon.schema.effort import Effort
 from genrecon.solvers import admm, error_bars, likelihood, spectrum
 from genrecon.solvers.correction import Correction
@@ -95,6 +96,7 @@ def recover(
     random: torch.Generator,
     on_progress: Callable[[float], None] = lambda share: None,
     guess: Guess | None = None,
+    adaptation: Adaptation | None = None,
 ) -> Steps[Recovered]:
     """`on_progress` is told each further share of the work that is done."""
     effort, unknown = settings.spent(readings, guess is not None), bool(readings.variance.scale.isnan().any())
@@ -115,9 +117,8 @@ def recover(
 
     colour = admm.COLOUR_LEVEL if operator.shape[0] == 3 and not settings.fills_range else 1.0
     correction = Correction(known.gain, settings.corrector, on_round) if settings.corrector else None
-    estimator = Estimator(
-        amplitude, units.zero, colour, effort, random, on_round, highest, correction and correction.error
-    )
+    error = correction and correction.error
+    estimator = Estimator(amplitude, units.zero, colour, effort, random, on_round, highest, error, adaptation)
     solved, variance, explained = yield from estimator.estimate(
         problem, variance, state, known.gain, readings.poisson, unknown
     )

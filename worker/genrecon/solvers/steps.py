@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 from torch import Tensor
 
 T = TypeVar("T")
+Network: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
 class Pass(NamedTuple):
@@ -20,13 +21,25 @@ class Pass(NamedTuple):
 
     planes: Tensor  # [rows, C, H, W]
     conditions: Tensor  # [rows, ...]
-    network: Literal["denoiser", "corrector"] = "denoiser"
+    network: Literal["denoiser", "corrector"] | Network = "denoiser"  # or a denoiser of the job's own
+
+    def chosen(self, denoiser: Network | None, corrector: Network | None) -> Network | None:
+        if callable(self.network):
+            return self.network
+        return denoiser if self.network == "denoiser" else corrector
 
 
 Steps: TypeAlias = Generator[Pass | None, Any, T]
 
 
-Network: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+def with_denoiser(steps: Steps[T], denoiser: Network) -> Steps[T]:
+    """The same steps, with another denoiser in place of the model's."""
+
+    def answered(asked: Pass) -> Steps[Tensor]:
+        output: Tensor = yield asked._replace(network=denoiser) if asked.network == "denoiser" else asked
+        return output
+
+    return through(steps, answered)
 
 
 def run(steps: Steps[T], denoiser: Network | None = None, corrector: Network | None = None) -> T:
@@ -38,7 +51,7 @@ def run(steps: Steps[T], denoiser: Network | None = None, corrector: Network | N
         except StopIteration as end:
             result: T = end.value
             return result
-        network = asked and {"denoiser": denoiser, "corrector": corrector}[asked.network]
+        network = asked and asked.chosen(denoiser, corrector)
         answer = network(asked.planes, asked.conditions) if asked and network else None
 
 
