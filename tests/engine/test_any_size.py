@@ -310,3 +310,12 @@ def test_a_thumbnails_mask_with_the_wrong_seed_is_flagged(engine):
     )
     assert not any("sensing seed" in notice.message for notice in right.warnings)
     assert sum(each.fits for each in wrong.diagnostics) <= 1
+
+
+@pytest.mark.parametrize(("ceiling", "wanted"), [(0.2, True), (1.0, False)])
+def test_a_digit_whose_ink_all_reads_the_same_is_saturated_unless_that_is_white(
+    engine, models, ceiling, wanted
+):
+    truth = 1.0 * (generated(models.load("mnist-dcgan"), 1, seed=4) > 0.5)
+    fields = {"model": "mnist-vae", "change": lambda y: y.clip(max=ceiling)}
+    assert ("saturated" in codes(solved(engine, truth, {"kind": "mask", "seed": 0}, 196, **fields))) == wanted

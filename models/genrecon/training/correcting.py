@@ -86,8 +86,8 @@ class Correcting(Task):
         beyond = (log_ratio - math.log(OUTLYING)).relu()
         surprise = ((log_ratio - beyond).exp() * (1 + beyond) + log_variance).mean()
         # The likelihood alone makes the mean of the estimates right, and so most of them too large.
-        claimed, true = (each.mean((1, 2, 3)) + 1e-3 for each in (log_variance.exp(), nearby))
-        surprise = surprise + smooth_l1_loss(claimed.log(), true.log())
+        claimed = log_variance.flatten(1).logsumexp(1) - math.log(log_variance[0].numel())
+        surprise = surprise + smooth_l1_loss(claimed, (nearby.mean((1, 2, 3)) + 1e-3).log())
         descend(self, left + ERROR_BAR_WEIGHT * surprise, *self.optimisers, clip=0.5)
         return (left - before).detach()
 

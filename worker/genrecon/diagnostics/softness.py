@@ -12,7 +12,7 @@ from genrecon.solvers.splitting import normals
 from genrecon.solvers.steps import Pass, Steps
 
 # The denoiser's level, and the cosine between its change and a sharpening from which the image is soft.
-LEVEL, ALIGNED = 0.15, 0.45
+LEVEL, ALIGNED = 0.15, 0.3
 
 
 def too_soft(images: Tensor, mse: Tensor, random: torch.Generator) -> Steps[Tensor]:

@@ -104,8 +104,8 @@ def _generated(job: Job, request: Request, operators: Operators, sizes: Sizes) -
     verdicts = [Verdict()] * len(request.measurements)
     if whole:
         verdicts = yield from imaging.judged(described, own, weigh)
-    # A mask with a wrong seed keeps an image's coarse shapes, which is all that the generator's fit knows.
-    if not whole or request.sensing.kind == "mask":
+    # A wrong seed or order of these can keep the coarse shapes, which are all that the generator's fit knows.
+    if not whole or request.sensing.kind in ("mask", "hadamard"):
         more = yield from imaging.judged_by_spectrum(request, job.arrays, operators)
         verdicts = [other if each == Verdict() else each for each, other in zip(verdicts, more, strict=True)]
     how = method(request, prior, whole and factored.incoherent)

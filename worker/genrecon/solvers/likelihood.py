@@ -103,11 +103,16 @@ class Light(NamedTuple):
         return cls(~counts | (image >= LIT * image.mean(1, keepdim=True)), weights.where(counts, 1), poisson)
 
 
-def saturated(readings: Tensor) -> Tensor:
-    """[rows, m], bool: the readings at a ceiling that clipping, not rounding, has crowded."""
+def saturated(readings: Tensor, white_is_known: bool) -> Tensor:
+    """[rows, m], bool: the readings at a ceiling that clipping, not rounding, has crowded.
+
+    Readings of just two values may be a chart's black and white, unless white is known to lie elsewhere.
+    """
     top = readings == readings.amax(1, keepdim=True)
     below = readings.masked_fill(top, -torch.inf)
     ties, beneath = top.sum(1, keepdim=True), (below == below.amax(1, keepdim=True)).sum(1, keepdim=True)
+    if white_is_known:
+        beneath = beneath * (ties + beneath < readings.shape[1])
     return top & (ties >= FEWEST_TIES) & (ties >= MORE_TIES * beneath) & (2 * ties < readings.shape[1])
 
 

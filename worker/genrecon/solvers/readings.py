@@ -48,7 +48,7 @@ def interpret(
     averaging = bool(constant.square().mean() < 1e-6)
 
     unused, flat_top = None, np.zeros(len(y))
-    if plain and (clipped := likelihood.saturated(target)).any():
+    if plain and (clipped := likelihood.saturated(target, request.pixel_range is not None)).any():
         if averaging:
             flat_top = clipped.float().mean(1).cpu().numpy() * ~_at_white(operator, target, request)
         else:
