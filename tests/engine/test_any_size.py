@@ -319,3 +319,14 @@ def test_a_digit_whose_ink_all_reads_the_same_is_saturated_unless_that_is_white(
     truth = 1.0 * (generated(models.load("mnist-dcgan"), 1, seed=4) > 0.5)
     fields = {"model": "mnist-vae", "change": lambda y: y.clip(max=ceiling)}
     assert ("saturated" in codes(solved(engine, truth, {"kind": "mask", "seed": 0}, 196, **fields))) == wanted
+
+
+@pytest.mark.parametrize("effort", ["fast", "normal"])
+@pytest.mark.parametrize(("block", "m"), [(16, 16 * 20), (None, 320)])
+def test_few_binary_patterns_do_as_well_as_signed_ones(engine, block, m, effort):
+    fields = {"effort": effort, "noise_std": 0, "sampler": {"steps": 1, "chains": 1}}
+    signed, binary = (
+        solved(engine, GREY, {"kind": "bernoulli", "seed": 0, "block": block, "values": values}, m, **fields)
+        for values in ("signs", "binary")
+    )
+    assert psnr(binary.images, GREY) > psnr(signed.images, GREY) - 0.7

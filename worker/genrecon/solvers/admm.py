@@ -14,6 +14,7 @@ from torch import Tensor
 
 from genrecon.operators import Operator
 from genrecon.schema.effort import RETUNED_AFTER, ROUNDS
+from genrecon.solvers import spectrum
 from genrecon.solvers.splitting import Problem, Split, advance, normals
 from genrecon.solvers.steps import Steps
 
@@ -50,11 +51,16 @@ class Cycle(NamedTuple):
     step: float  # of the multipliers, where A sees everything
     haste: float = 0.0  # the step grows as this power of 1 / √(the share that A sees)
     boost: float = 0.0  # the log of the multipliers' growth in the first round
+    # The denoiser passes a change of brightness whole, so where A sees one, a longer step overshoots.
+    longest: float = math.inf
 
 
 # The first cycle and the later ones. Under random patterns the output follows the multipliers only weakly, so
 # these can take long steps. Structures that A misses altogether converge slowly, and need a high first level.
-RANDOM = Cycle(0.55, -0.7, 0.4, 0.35, 0.35, 2.1, 1.1, 0.5), Cycle(0.2, -0.55, 0, 0.5, 0.15, 2.1, 1.1, 0.28)
+RANDOM = (
+    Cycle(0.55, -0.7, 0.4, 0.35, 0.35, 2.1, 1.1, haste=0.5, longest=1.45),
+    Cycle(0.2, -0.55, 0, 0.5, 0.15, 2.1, 1.1, haste=0.28, longest=1.1),
+)
 GAPPED = Cycle(1.25, -0.2, 0.85, 0.15, 0.35, 2.4, 1.45, boost=0.2), Cycle(0.3, -0.45, 0, 0.45, 0.35, 1.5, 1.3)
 PROJECTIONS = Cycle(0.2, 0.15, 1, 0.44, 0.38, 3.3, 1.55), Cycle(0.4, -0.2, 0, 0.45, 0.35, 2.0, 1.4)
 USUAL = Cycle(0.45, -0.75, 0, 0.75, 0.3, 0.8, 1.15), Cycle(0.3, -0.6, 0, 0.8, 0.2, 0.8, 1.1)
@@ -104,7 +110,7 @@ def admm(
     """The image is the average of the rounds. `retune` gives a new level from what has been found so far."""
     progress = [turn / (ROUNDS - 1) for turn in range(ROUNDS)]
     moved = drawn = noise = average = torch.zeros_like(state.image)
-    state = state.at(level, power=2)
+    state, bright = state.at(level, power=2), spectrum.seen_brightness(problem.operator, level)
     for index in range(cycles):
         if retune is not None and index in RETUNED_AFTER:
             level = yield from retune(Solved(average, state, level, share, index))
@@ -112,7 +118,8 @@ def admm(
         exactness = level**2 / (problem.typical_noise + level**2)
         cycle = _cycles(problem.operator)[min(index, 1)]
         weights = [math.exp(cycle.recency * done**3) for done in progress]
-        step = 1 + exactness * (cycle.step * share.clamp(min=0.07) ** (-cycle.haste / 2) - 1)
+        step = (cycle.step * share.clamp(min=0.07) ** (-cycle.haste / 2)).minimum(cycle.longest / bright)
+        step = 1 + exactness * (step - 1)
         # Polynomial-decay averaging forgets the first cycles.
         newest = 3 / (index + 3)
         average = (1 - newest) * average

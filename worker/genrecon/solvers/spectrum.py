@@ -62,10 +62,21 @@ def filtered(images: Tensor, gain: Tensor) -> Tensor:
     return opponent(torch.fft.irfft2(spectrum, images.shape[2:]), inverse=True)
 
 
+def _uniform(operator: Operator, like: Tensor) -> tuple[Tensor, Tensor]:
+    """The readings [1, m] of an image of ones, and their multipliers."""
+    ones = operator.forward(like.new_ones(1, math.prod(operator.shape)))
+    return ones, operator.precondition(ones, like.new_full((1, 1), RIDGE))
+
+
+def seen_brightness(operator: Operator, like: Tensor) -> Tensor:
+    """[1, 1]: the share of a uniform image that A sees. It is nearly 1 under 0/1 patterns, however few."""
+    ones, weights = _uniform(operator, like)
+    return (ones @ weights.T / math.prod(operator.shape)).clamp(1e-6, 1)
+
+
 def flat_fit(operator: Operator, target: Tensor) -> tuple[Tensor, Tensor]:
     """The brightness [rows, 1] of the uniform image that fits best, and what it leaves of the target."""
-    ones = operator.forward(target.new_ones(1, math.prod(operator.shape)))
-    weights = operator.precondition(ones, target.new_full((1, 1), RIDGE))
+    ones, weights = _uniform(operator, target)
     brightness = (target @ weights.T) / (ones @ weights.T + RIDGE)
     return brightness, target - brightness * ones
 
