@@ -25,8 +25,8 @@ HIGHEST_LEVEL = 0.7
 COLOUR_LEVEL = 1.4
 # A direction counts as seen if its noise is below this.
 SEEN = 0.1
-# Under every operator, ADMM does best at a level of about this many times the image's error.
-ERRORS_A_LEVEL = 3.0
+# ADMM does best at a level of about this many times the image's error, where A sees a fifth of it.
+ERRORS_A_LEVEL = 2.9
 # An estimate of the error moves the level by this power of its ratio, and by no more than this factor.
 TRUST, LARGEST_MOVE = 0.75, 2.5
 
@@ -53,6 +53,7 @@ class Cycle(NamedTuple):
     boost: float = 0.0  # the log of the multipliers' growth in the first round
     # The denoiser passes a change of brightness whole, so where A sees one, a longer step overshoots.
     longest: float = math.inf
+    drop: float = 0.0  # of `first` and `last`, where the level follows the error and so is never far too low
 
 
 # The first cycle and the later ones. Under random patterns the output follows the multipliers only weakly, so
@@ -61,7 +62,10 @@ RANDOM = (
     Cycle(0.55, -0.7, 0.4, 0.35, 0.35, 2.1, 1.1, haste=0.5, longest=1.45),
     Cycle(0.2, -0.55, 0, 0.5, 0.15, 2.1, 1.1, haste=0.28, longest=1.1),
 )
-GAPPED = Cycle(1.25, -0.2, 0.85, 0.15, 0.35, 2.4, 1.45, boost=0.2), Cycle(0.3, -0.45, 0, 0.45, 0.35, 1.5, 1.3)
+GAPPED = (
+    Cycle(1.25, -0.2, 0.85, 0.15, 0.35, 2.4, 1.45, boost=0.2),
+    Cycle(0.6, -0.15, 0, 0.45, 0.35, 1.5, 1.3, drop=0.65),
+)
 PROJECTIONS = Cycle(0.2, 0.15, 1, 0.44, 0.38, 3.3, 1.55), Cycle(0.4, -0.2, 0, 0.45, 0.35, 2.0, 1.4)
 USUAL = Cycle(0.45, -0.75, 0, 0.75, 0.3, 0.8, 1.15), Cycle(0.3, -0.6, 0, 0.8, 0.2, 0.8, 1.1)
 
@@ -92,9 +96,10 @@ def level(share: Tensor, amplitude: Tensor) -> Tensor:
     return (LEVEL * roughness * share**-0.5).clamp(max=HIGHEST_LEVEL)
 
 
-def retuned(first: Tensor, error: Tensor) -> Tensor:
+def retuned(first: Tensor, share: Tensor, error: Tensor) -> Tensor:
     """The level for an image with that root mean square `error`, when its spectrum suggested `first`."""
-    return first * (ERRORS_A_LEVEL * error / first).pow(TRUST).clamp(1 / LARGEST_MOVE, LARGEST_MOVE)
+    wanted = ERRORS_A_LEVEL * (5 * share.clamp(0.07, 0.3)) ** -0.4 * error
+    return first * (wanted / first).pow(TRUST).clamp(1 / LARGEST_MOVE, LARGEST_MOVE)
 
 
 def admm(
@@ -125,7 +130,7 @@ def admm(
         average = (1 - newest) * average
         for turn, (done, weight) in enumerate(zip(progress, weights, strict=True)):
             height = cycle.last + (cycle.first - cycle.last) * (1 - done) * (1 - cycle.bend * done)
-            sigma = level * math.exp(height)
+            sigma = level * math.exp(height if retune is None else height - cycle.drop)
             growth = sigma / state.sigma * math.exp(cycle.boost * (1 - done) ** 2)
             state = state._replace(dual=growth * state.dual, sigma=sigma)
             # Each round takes back the last one's noise, which would else add up at low frequencies.

@@ -73,7 +73,7 @@ class Estimator:
 
         def retune(solved: Solved) -> Steps[Tensor]:
             assert self.error is not None
-            return self.colour * admm.retuned(first, (yield from self.error(problem, solved)))
+            return self.colour * admm.retuned(first, share, (yield from self.error(problem, solved)))
 
         floored = above_zero(problem, state.image, self.zero) if problem.bounds is None else problem
         average, denoiser = torch.zeros_like(first), None
