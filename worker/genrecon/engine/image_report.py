@@ -97,7 +97,10 @@ def image_report(
         share = (own / (own + other + 1e-300)).clip(max=0.5).astype(np.float32)
         images = images + share * (start.images.reshape(images.shape) - images)
         # Draws this short miss a thumbnail's coarse uncertainty, and the residual step misses ADMM's gain.
-        std = np.hypot(std, earlier_std) / np.float32(2**0.5)
+        # So the total is their geometric mean, and a pixel is in doubt if either says so.
+        either = np.hypot(std, earlier_std, dtype=np.float64)
+        size = (own * other) ** (1 / 8) / (np.square(either).mean(1, keepdims=True) ** 0.5 + 1e-150)
+        std = (size * either).astype(np.float32)
     errors = np.square(std, dtype=np.float64).mean(1).tolist()
     known = request.noise_std is not None
     likelihood = {
