@@ -330,3 +330,9 @@ def test_few_binary_patterns_do_as_well_as_signed_ones(engine, block, m, effort)
         for values in ("signs", "binary")
     )
     assert psnr(binary.images, GREY) > psnr(signed.images, GREY) - 0.7
+
+
+def test_exact_readings_of_a_blur_need_not_be_declared_so(engine):
+    fields = {"effort": "normal", "sampler": {"steps": 1, "chains": 1}}
+    told, untold = (solved(engine, *CASES["blur"], noise_std=said, **fields) for said in (0, None))
+    assert psnr(untold.images, GREY) > psnr(told.images, GREY) - 0.5

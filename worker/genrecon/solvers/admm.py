@@ -53,7 +53,8 @@ class Cycle(NamedTuple):
     boost: float = 0.0  # the log of the multipliers' growth in the first round
     # The denoiser passes a change of brightness whole, so where A sees one, a longer step overshoots.
     longest: float = math.inf
-    drop: float = 0.0  # of `first` and `last`, where the level follows the error and so is never far too low
+    # Of the log of the level, under nearly exact readings, if it follows the error and is never far too low.
+    drop: float = 0.0
 
 
 # The first cycle and the later ones. Under random patterns the output follows the multipliers only weakly, so
@@ -122,6 +123,7 @@ def admm(
         # Noisy readings bear no long steps.
         exactness = level**2 / (problem.typical_noise + level**2)
         cycle = _cycles(problem.operator)[min(index, 1)]
+        nominal = level if retune is None else level * (-cycle.drop * exactness**4).exp()
         weights = [math.exp(cycle.recency * done**3) for done in progress]
         step = (cycle.step * share.clamp(min=0.07) ** (-cycle.haste / 2)).minimum(cycle.longest / bright)
         step = 1 + exactness * (step - 1)
@@ -130,7 +132,7 @@ def admm(
         average = (1 - newest) * average
         for turn, (done, weight) in enumerate(zip(progress, weights, strict=True)):
             height = cycle.last + (cycle.first - cycle.last) * (1 - done) * (1 - cycle.bend * done)
-            sigma = level * math.exp(height if retune is None else height - cycle.drop)
+            sigma = nominal * math.exp(height)
             growth = sigma / state.sigma * math.exp(cycle.boost * (1 - done) ** 2)
             state = state._replace(dual=growth * state.dual, sigma=sigma)
             # Each round takes back the last one's noise, which would else add up at low frequencies.

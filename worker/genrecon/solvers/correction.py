@@ -22,6 +22,8 @@ FREQUENCIES = (1 / 20, 1 / 8, 1 / 3)
 USUAL_ERROR = 0.2
 # Of the planes that show how the solver fared, whose usual size is 1.
 LARGEST = 6.0
+# Where A keeps the coarse image and drops the detail, the error is larger than foreseen by this share.
+UNSEEN_DETAIL = 0.75
 # More cycles than this change the errors too little to be trained on.
 MOST_CYCLES = 4
 
@@ -72,6 +74,7 @@ class Correction(NamedTuple):
         change, variance = yield from self._foreseen(problem, solved, passes)
         change = change.mean(1, keepdim=True) if operator.shape[0] < 3 else change
         image = solved.image + change.reshape(solved.image.shape)
+        variance = variance * (1 + UNSEEN_DETAIL * spectrum.seen_brightness(operator, variance))
         return (yield from admm.consistent(problem, image, solved.level)), variance
 
     def _foreseen(self, problem: Problem, solved: Solved, passes: int) -> Steps[tuple[Tensor, Tensor]]:

@@ -17,8 +17,6 @@ USUAL_DRAWS_LEVEL = 0.17
 # Beside a corrector's estimate: the weight of long draws, and the factor by which ±2 std must grow to cover
 # nine tenths of the errors under every operator. Fitted on Set14.
 DRAWS_WEIGHT, HEAVY_TAILS = 0.4, 1.05
-# The same factor in k-space, where the corrector's estimate already errs on the high side.
-TAILS_IF_GAPPED = 0.96
 # Draws stray far too much on images with clean edges, so they count as at most this many times the estimate.
 WIDEST_DRAWS = 1.14
 # How far one part of a complex image lends its certainty to the other. Fitted on Set14.
@@ -84,8 +82,7 @@ def with_foreseen(operator: Operator, image: Tensor, std: Tensor, variance: Tens
     weight = DRAWS_WEIGHT * min(1.0, steps / FULL_RANGE_STEPS)
     excess = std.norm(dim=1, keepdim=True) / foreseen.norm(dim=1, keepdim=True)
     std = std / (excess / WIDEST_DRAWS).clamp(min=1)
-    tails = TAILS_IF_GAPPED if operator.has_spectral_gaps else HEAVY_TAILS
-    return tails * foreseen.pow(1 - weight).mul(std.pow(weight))
+    return HEAVY_TAILS * foreseen.pow(1 - weight).mul(std.pow(weight))
 
 
 def _of_magnitude(parts: Tensor, variance: Tensor) -> Tensor:

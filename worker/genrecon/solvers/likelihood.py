@@ -29,12 +29,12 @@ PROBE = 0.03
 CAUTION, CAUTION_IF_MULTIPLEXED = 0.82, 0.74
 # One step of Fisher scoring may divide the variance by this at most, since too little noise does most harm.
 STEEPEST_FALL = 60.0
+# Up to twice the updates are made while the variance falls by this factor, and drowns this share of readings.
+STILL_FALLING, DROWNED = 3.0, 0.05
 # The side of a window, the quantile that counts as flat, and the least share of its energy that is noise.
 WINDOW, FLATTEST, NOISE_SHARE = 16, 0.1, 0.8
 # In squared levels: the error that ignored noise may add to an image, about an eighth of its usual one.
 HARMLESS = 0.007
-# In squared levels: a variance so small that no further update of it could change the image.
-NEGLIGIBLE = 1e-4
 # The share of the mean brightness from which a pixel has its part of any photon noise.
 LIT = 0.4
 # The share of white noise that a least-squares fit must leave for its residual to give the noise.
@@ -168,7 +168,7 @@ def fit_noise(
     both = problem.repeated(2)._replace(target=torch.cat([problem.target, problem.target + probe]))
     turn, caution = 0, CAUTION_IF_MULTIPLEXED if problem.operator.multiplexes else CAUTION
     caution = CAUTION if light.poisson else caution  # Photon noise is known to be there.
-    for update in range(updates):
+    for done in range(1, 2 * updates):
         # A higher level passes noise off as the image, so this one rises less with the noise than ADMM's own.
         sigma = yield from level(problem._replace(noise=variance.total / 4))
         both = both._replace(noise=variance.total.repeat(2, 1))
@@ -187,8 +187,10 @@ def fit_noise(
         scale = scale.maximum(variance.scale / STEEPEST_FALL).clamp(least, most)
         if not problem.operator.direct:
             scale = yield from _from_surplus(both, twins, variance, probe, scale)
+        drowned = (both.ridge(twins.sigma).chunk(2)[0] * slope * probe / PROBE).mean(1, keepdim=True)
+        unsettled = (scale < variance.scale / STILL_FALLING) & (drowned > DROWNED)
         variance = variance._replace(scale=scale)
-        if (variance.total.mean(1, keepdim=True) < NEGLIGIBLE * sigma.square()).all() and update:
+        if done >= updates and not unsettled.any():
             break
     return variance, Split(*(part.chunk(2)[0].clone() for part in twins))
 
