@@ -11,8 +11,12 @@ from genrecon.engine.graphs import Graphs
 from genrecon.engine.tiling import in_pieces
 from genrecon.operators import array_id, build
 from genrecon.schema.request import Request
+from genrecon.solvers.admm import Solved
+from genrecon.solvers.correction import Correction
+from genrecon.solvers.spectrum import responses
+from genrecon.solvers.splitting import Problem, Split
 from genrecon.solvers.steps import Pass, run
-from tests.parts import generated, psnr, run_all, spec_of
+from tests.parts import CPU, generated, psnr, run_all, spec_of
 
 
 def photograph(channels, height, width):
@@ -336,3 +340,17 @@ def test_exact_readings_of_a_blur_need_not_be_declared_so(engine):
     fields = {"effort": "normal", "sampler": {"steps": 1, "chains": 1}}
     told, untold = (solved(engine, *CASES["blur"], noise_std=said, **fields) for said in (0, None))
     assert psnr(untold.images, GREY) > psnr(told.images, GREY) - 0.5
+
+
+@pytest.mark.parametrize(
+    ("share", "peak", "applied"), [(0.1, 1.0, True), (0.001, 1.0, False), (0.1, 4.0, False)]
+)
+def test_the_corrector_changes_no_image_unlike_those_it_learned_on(share, peak, applied):
+    operator = build(spec_of({"kind": "downsample", "factor": 2}), (1, 16, 16)).to(CPU)
+    image, one = torch.full((1, 256), peak), torch.ones(1, 1)
+    problem = Problem(operator, operator.forward(image), 0 * one)
+    state = Split(image, 0 * image, 0 * problem.target, 0 * image, one)
+    correction = Correction(run(responses(operator, CPU)).gain, 1, lambda: None)
+    steps = correction.corrected(problem, Solved(image, state, one, share * one, 1), 1)
+    found, _ = run(steps, corrector=lambda *_: (torch.arange(16.0) % 2).expand(1, 2, 16, 16))
+    assert ((found - image).abs().max() > 0.05) == applied

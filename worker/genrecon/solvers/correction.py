@@ -24,6 +24,8 @@ USUAL_ERROR = 0.2
 LARGEST = 6.0
 # Where A keeps the coarse image and drops the detail, the error is larger than foreseen by this share.
 UNSEEN_DETAIL = 0.75
+# It was not trained where A sees less than this, or on brighter images, and its correction there is noise.
+LEAST_SHARE, BRIGHTEST = 0.005, 2.0
 # More cycles than this change the errors too little to be trained on.
 MOST_CYCLES = 4
 
@@ -46,7 +48,7 @@ def question(problem: Problem, gain: Tensor, solved: Solved, channels: int) -> P
     traits = torch.cat([2 * seen - 1, gain.new_tensor([*kind, math.log(min(cycles, MOST_CYCLES))])])
     conditions = [
         level.clamp(min=0.03).log() / 2,
-        share.clamp(min=0.005).log() / 2 + 1,
+        share.clamp(min=LEAST_SHARE).log() / 2 + 1,
         (30 * noise / level).clamp(max=100).log1p() / 2,
         traits.expand(len(level), -1),
     ]
@@ -73,7 +75,8 @@ class Correction(NamedTuple):
             return solved.image, (yield from self._foreseen(problem, solved, 1))[1]
         change, variance = yield from self._foreseen(problem, solved, passes)
         change = change.mean(1, keepdim=True) if operator.shape[0] < 3 else change
-        image = solved.image + change.reshape(solved.image.shape)
+        familiar = (solved.share > LEAST_SHARE) & (solved.image.abs().amax(1, keepdim=True) < BRIGHTEST)
+        image = solved.image + familiar * change.reshape(solved.image.shape)
         variance = variance * (1 + UNSEEN_DETAIL * spectrum.seen_brightness(operator, variance))
         return (yield from admm.consistent(problem, image, solved.level)), variance
 
