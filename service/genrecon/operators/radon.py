@@ -67,9 +67,9 @@ class Radon(Operator):
                 inside = landed.clip(0, self.bins - 1)
                 weights[view, side] = weight * (inside == landed) / self.scale
                 columns[view, side] = inside + self.bins * view
-        columns, weights = (each.reshape(2 * views, -1).T for each in (columns, weights))
+        by_pixel = [each.transpose(2, 0, 1).ravel() for each in (weights, columns)]
         pointers = np.arange(0, columns.size + 1, 2 * views, dtype=np.int32)
-        transpose = csr_array((weights.ravel(), columns.ravel(), pointers), (self._pixels, views * self.bins))
+        transpose = csr_array((*by_pixel, pointers), (self._pixels, views * self.bins))
         transpose.eliminate_zeros()
         return Sparse((1, *self.shape[1:]), transpose.T.tocsr(), transpose, np.ones(views * self.bins))
 
