@@ -26,6 +26,8 @@ LARGEST = 6.0
 UNSEEN_DETAIL = 0.75
 # It was not trained where A sees less than this, or on brighter images, and its correction there is noise.
 LEAST_SHARE, BRIGHTEST = 0.005, 2.0
+# The share of pixels that may be brighter all the same.
+HIGHLIGHTS = 0.003
 # More cycles than this change the errors too little to be trained on.
 MOST_CYCLES = 4
 
@@ -75,7 +77,8 @@ class Correction(NamedTuple):
             return solved.image, (yield from self._foreseen(problem, solved, 1))[1]
         change, variance = yield from self._foreseen(problem, solved, passes)
         change = change.mean(1, keepdim=True) if operator.shape[0] < 3 else change
-        familiar = (solved.share > LEAST_SHARE) & (solved.image.abs().amax(1, keepdim=True) < BRIGHTEST)
+        glare = (solved.image.abs() > BRIGHTEST).float().mean(1, keepdim=True)
+        familiar = (solved.share > LEAST_SHARE) & (glare < HIGHLIGHTS)
         image = solved.image + familiar * change.reshape(solved.image.shape)
         variance = variance * (1 + UNSEEN_DETAIL * spectrum.seen_brightness(operator, variance))
         return (yield from admm.consistent(problem, image, solved.level)), variance
