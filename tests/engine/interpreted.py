@@ -11,8 +11,11 @@ from genrecon.engine import Engine
 from genrecon.engine.graphs import Graphs
 from genrecon.inverse import grouped_matmul
 from genrecon.inverse.basis import DenseBasis, Grouped
+from genrecon.priors.denoiser import on_device
+from genrecon.priors.fused import FusedUNet
+from genrecon.priors.networks import Corrector, Denoiser
 from tests.engine.test_batching import mixed_jobs
-from tests.parts import Linear, Models, run_all
+from tests.parts import CPU, Linear, Models, run_all
 
 
 def operator_kernels():
@@ -26,6 +29,25 @@ def operator_kernels():
         torch.testing.assert_close(
             kernels.adjoint(coordinates), plain.adjoint(coordinates), atol=tolerance, rtol=0
         )
+
+
+def fused_networks():
+    for network, shape in (
+        (Denoiser(8, 3, (1, 3)), (2, 3, 9, 20)),
+        (Corrector(16, 3, (1, 2, 5)), (1, 9, 8, 8)),
+    ):
+        fused_agrees(network, shape, CPU)
+
+
+def fused_agrees(network, shape, device):
+    torch.manual_seed(0)
+    for block in network.blocks:
+        block.second.reset_parameters()
+    planes, conditions = torch.randn(shape), torch.randn(shape[0], network.level[0].in_features)
+    placed = on_device(network, device, torch.float16)
+    placed.fused = FusedUNet(placed)
+    got, wanted = placed.mapped(planes.to(device), conditions.to(device)), network.mapped(planes, conditions)
+    assert (got.cpu() - wanted).norm() < 3e-3 * wanted.norm()
 
 
 def graphs():
@@ -62,4 +84,5 @@ def graphs():
 if __name__ == "__main__":
     logging.basicConfig(stream=sys.stdout)
     operator_kernels()
+    fused_networks()
     graphs()

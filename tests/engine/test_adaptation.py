@@ -17,7 +17,7 @@ SHORT_BEST = EFFORTS["best"]._replace(cycles=2, runs=2, adapting=3)
 
 def learned(network, images, passes):
     adaptation = Adaptation(network, CPU, torch.float32, seed=0)
-    return run(adaptation.learn(images, torch.tensor([0.3]), passes, lambda: None))
+    return run(adaptation.learn(images, torch.tensor([0.3]), passes))
 
 
 def test_it_learns_a_texture_that_the_model_does_not_know(engine):

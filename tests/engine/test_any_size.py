@@ -7,15 +7,14 @@ from matplotlib.cbook import get_sample_data
 from PIL import Image
 
 from genrecon.engine import Engine
-from genrecon.engine.graphs import Graphs
-from genrecon.engine.tiling import in_pieces
+from genrecon.engine.tiling import Tiles
 from genrecon.operators import array_id, build
 from genrecon.schema.request import Request
 from genrecon.solvers.admm import Solved
 from genrecon.solvers.correction import Correction
 from genrecon.solvers.spectrum import responses
 from genrecon.solvers.splitting import Problem, Split
-from genrecon.solvers.steps import Pass, run
+from genrecon.solvers.steps import Pass, run, through
 from tests.parts import CPU, generated, psnr, run_all, spec_of
 
 
@@ -213,7 +212,7 @@ def test_tiles_cover_the_image_within_their_bound(shape, pixels):
         return (yield asked)
 
     asked = Pass(torch.randn(shape), torch.rand(shape[0]))
-    torch.testing.assert_close(run(in_pieces(once(), pixels, 2), bounded), smooth(*asked[:2]))
+    torch.testing.assert_close(run(through(once(), Tiles(pixels, 2)), bounded), smooth(*asked[:2]))
 
 
 def test_a_large_job_reports_progress_lets_others_by_and_can_be_cancelled(models):
@@ -238,15 +237,6 @@ def test_a_large_job_reports_progress_lets_others_by_and_can_be_cancelled(models
     for index in range(3):
         engine.cancel(f"large {index}")
     assert not engine.busy and not run_all(engine)
-
-
-def test_replayed_passes_of_the_denoiser_give_the_plain_result(models):
-    """A replay here reruns the first call's closure on the static tensors, so anything baked in shows."""
-    plain, replaying = (Engine(models, "cpu", dtype=torch.float32) for _ in range(2))
-    replaying.graphs = Graphs(lambda function: function)
-    wanted, found = (solved(each, *CASES["colour"]).images for each in (plain, replaying))
-    np.testing.assert_allclose(found, wanted, atol=1e-4)
-    assert replaying.graphs.captures == 3 and not replaying.graphs.failed
 
 
 def test_a_black_region_does_not_hide_the_photon_noise_elsewhere(engine):
@@ -350,7 +340,7 @@ def test_the_corrector_changes_no_image_unlike_those_it_learned_on(share, peak, 
     image, one = torch.full((1, 256), peak), torch.ones(1, 1)
     problem = Problem(operator, operator.forward(image), 0 * one)
     state = Split(image, 0 * image, 0 * problem.target, 0 * image, one)
-    correction = Correction(run(responses(operator, CPU)).gain, 1, lambda: None)
+    correction = Correction(run(responses(operator, CPU)), 1)
     steps = correction.corrected(problem, Solved(image, state, one, share * one, 1), 1)
     found, _ = run(steps, corrector=lambda *_: (torch.arange(16.0) % 2).expand(1, 2, 16, 16))
     assert ((found - image).abs().max() > 0.05) == applied

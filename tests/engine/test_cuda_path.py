@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from genrecon.engine.graphs import CudaCapture, Graphs
 from genrecon.inverse.basis import DenseBasis
 from genrecon.inverse.energy import Misfit
 from genrecon.priors.generator import differentiable
+from genrecon.priors.networks import Corrector, Denoiser
 from genrecon.samplers.catalogue import SAMPLERS
 from genrecon.samplers.parts.core import tree_map
 from genrecon.schema.sampler import SPECS
@@ -39,20 +41,39 @@ def test_kernels_and_graph_bookkeeping_under_the_interpreter():
     assert done.stdout.count("No CUDA graph") == sum(causes) and all(causes)
 
 
-@pytest.mark.parametrize("flag", [False, True])
-def test_the_kernels_compile_for_an_h100(flag):
+def compiled(kernel, capability, types, *constants, **options):
+    """A type of None is an argument that is left out."""
     from triton.backends.compiler import GPUTarget
 
+    given = dict(zip(kernel.arg_names, types, strict=False))
+    constants = dict(zip(kernel.arg_names[len(types) :], constants, strict=True))
+    constants |= {name: None for name, kind in given.items() if kind is None}
+    signature = {name: given.get(name) or "constexpr" for name in kernel.arg_names}
+    source = triton.compiler.ASTSource(kernel, signature, constants)
+    return triton.compile(source, GPUTarget("cuda", capability, 32), options)
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_the_operator_kernel_compiles_for_an_h100(flag):
     from genrecon.inverse.grouped_matmul import multiply
 
-    def compiled(kernel, types, *constants):
-        constants = dict(zip(kernel.arg_names[len(types) :], constants, strict=True))
-        signature = dict(zip(kernel.arg_names, [*types, *["constexpr"] * len(constants)], strict=True))
-        return triton.compile(
-            triton.compiler.ASTSource(kernel, signature, constants), target=GPUTarget("cuda", 90, 32)
-        ).asm
+    assert compiled(multiply, 90, ["*i64", "*fp32", "*fp32"], 784, 128, flag, flag, 16, 64).asm["cubin"]
 
-    assert compiled(multiply, ["*i64", "*fp32", "*fp32"], 784, 128, flag, flag, 16, 64)["cubin"]
+
+@pytest.mark.parametrize(("capability", "shared"), [(90, 227 * 1024), (120, 99 * 1024)])
+def test_the_widest_convolution_fits_the_shared_memory_of_a_card(capability, shared):
+    from genrecon.priors.fused import convolve, tiling
+
+    tile = tiling(256, 256)
+    source, made = (
+        f"tensordesc<fp16[1,1,{tile.height},{tile.width},{k}]>" for k in (tile.inputs, tile.outputs)
+    )
+    weight = f"tensordesc<fp16[1,1,{tile.outputs},{tile.inputs}]>"
+    types = [source, weight, "*fp16", None, made, made, made, *["i32"] * 5]
+    kernel = compiled(
+        convolve, capability, types, 9, 1, *tile[:4], num_warps=tile.warps, num_stages=tile.stages
+    )
+    assert 0 < kernel.metadata.shared <= shared
 
 
 @pytest.mark.parametrize(
@@ -138,3 +159,18 @@ def test_every_sampler_reconstructs_on_cuda_and_repeats(models, name, caplog):
     assert psnr(result.sampler_mean, truth) > 19 and psnr(result.images, truth) > 32
     np.testing.assert_array_equal(engine.reconstruct(request).images, result.images)
     assert not caplog.records
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("network", "shape"),
+    [
+        (partial(Denoiser, 32, 3, (1, 2, 4, 6)), (3, 3, 75, 130)),
+        (partial(Corrector, 32, 3, (1, 2, 4, 6)), (1, 9, 8, 8)),
+        (partial(Denoiser, 24, 1, (1, 5)), (2, 1, 33, 17)),
+    ],
+)
+def test_the_fused_network_agrees_with_the_plain_one(network, shape):
+    from tests.engine.interpreted import fused_agrees
+
+    fused_agrees(network(), shape, torch.device("cuda", 0))

@@ -97,5 +97,5 @@ def test_poisson_noise_and_an_unknown_gain(compare):
 
 def test_adapting_the_denoiser(compare, monkeypatch):
     monkeypatch.setitem(EFFORTS, "best", SHORT_BEST)
-    monkeypatch.setattr(torch.optim, "Adam", lambda *given, fused: Adam(*given))  # It knows no such device.
+    monkeypatch.setattr(torch.optim, "Adam", lambda *given, **_: Adam(*given))  # It knows no such device.
     compare(sensor("mask", (1, 16, 16)), model="natural", effort="best", sampler={"steps": 1, "chains": 1})

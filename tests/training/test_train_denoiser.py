@@ -55,7 +55,7 @@ def test_the_command_follows_the_recipe_on_the_pictures_in_the_order_of_their_na
     assert "a colour denoiser for images of any size" in run(f"train photos --name mine {TINY} --steps 3")
 
     ordered = [torch.from_numpy(pictures[name]).permute(2, 0, 1).contiguous() for name in "129"]
-    batches = crops.Crops(ordered, 16, drawn=0.2, augment=True, seed=0)
+    batches = crops.Crops(ordered, 16, drawn=0.2, augment=True, seed=0, device=CPU)
     torch.manual_seed(0)
     task = PatchDenoising(Denoiser(4, 3, (1, 2)), 1.25e-3, CPU)
     loop.fit("denoiser", task, batches, steps=3, batch=12, seed=0, folder=tmp_path, on_progress=print)
@@ -128,7 +128,7 @@ def test_options_that_would_do_nothing_or_cannot_work_are_refused(options, messa
 
 def test_a_corrector_learns_the_solvers_errors_and_serves_requests(models_dir, monkeypatch):
     monkeypatch.setattr(correcting, "INSTRUMENTS", 6)
-    monkeypatch.setattr(correcting, "FIRST_SOLVED", 6)
+    monkeypatch.setattr(correcting, "FIRST_SOLVED", 2)
     np.save("stripes.npy", stripes(4).repeat(2, 2).repeat(2, 3))
     options = "--kind denoiser --width 4 --multipliers 1,2 --batch 3 --drawn 0 --device cpu"
     run(f"train stripes.npy --name first {options} --steps 12")

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from genrecon.priors.denoiser import DeviceDenoiser, own_denoiser
 from genrecon.priors.generator import mixed_precision
-from genrecon.priors.networks import Denoiser, denoise_grey
+from genrecon.priors.learning import Capture, adam, descend, place, set_rates
+from genrecon.priors.networks import Denoiser, in_any_colour
 
 CROP, BATCH = 64, 4
 RATE, WARM_UP = 5e-4, 8
@@ -26,46 +27,59 @@ BYTES = 2**28
 
 
 class Adaptation:
-    def __init__(self, network: Denoiser, device: torch.device, dtype: torch.dtype, seed: int) -> None:
-        self._network, self._device, self._dtype = copy.deepcopy(network).requires_grad_(True), device, dtype
-        self._network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._optimiser = torch.optim.Adam(self._network.parameters(), RATE, (0.9, 0.99), fused=True)
-        self._places, self._noise = np.random.default_rng(seed), torch.Generator(device).manual_seed(seed)
+    """`on_work` is told over how many pixels a plain pass would have gone in the time of each step."""
 
-    def learn(
-        self, images: Tensor, level: Tensor, passes: int, on_pass: Callable[[], None]
-    ) -> Generator[None, None, DeviceDenoiser]:
+    def __init__(
+        self,
+        network: Denoiser,
+        device: torch.device,
+        dtype: torch.dtype,
+        seed: int,
+        on_work: Callable[[float], None] = lambda pixels: None,
+        capture: Capture | None = None,
+    ) -> None:
+        self._network, self._device, self._dtype = copy.deepcopy(network).requires_grad_(True), device, dtype
+        place(self._network, device)
+        graphed = capture is not None and device.type == "cuda"
+        self._optimiser = adam(self._network.parameters(), RATE, (0.9, 0.99), graphed)
+        self._places, self._noise = np.random.default_rng(seed), torch.Generator(device).manual_seed(seed)
+        self._on_work, self._capture = on_work, capture
+        self._batch: list[Tensor] = []
+        self._replay: Callable[[], object] | None = None
+
+    def learn(self, images: Tensor, level: Tensor, passes: int) -> Generator[None, None, DeviceDenoiser]:
         """Goes on learning from [parts, C, H, W], for about as long as that many passes over them take."""
-        if images.shape[1] > self._network.enter.in_channels:
-            images = images.flatten(0, 1)[:, None]
+        pixels = images[:, 0].numel()
         # A step has a forward and a backward pass, and the latter costs two.
-        each = math.ceil(images[:, 0].numel() / (3 * BATCH * CROP**2))
+        each = math.ceil(pixels / (3 * BATCH * CROP**2))
         for step in range(steps := passes * each):
-            share = min((step + 1) / WARM_UP, 1, 2 * (1 - step / steps))
-            self._optimiser.param_groups[0]["lr"] = RATE * share
-            self._step(torch.stack([_crop(images, self._places) for _ in range(BATCH)]), level)
-            if (step + 1) % each == 0:
-                on_pass()
+            set_rates([self._optimiser], step, steps, WARM_UP)
+            crops = torch.stack([_crop(images, self._places) for _ in range(BATCH)])
+            spread, noise = (
+                torch.randn(shape, generator=self._noise, device=crops.device)
+                for shape in ((BATCH,), crops.shape)
+            )
+            batch = [crops, noise, level * (SPREAD * spread).exp()]
+            if self._batch:
+                torch._foreach_copy_(self._batch, batch)
+                (self._replay or self._step)()
+            else:
+                self._batch = batch
+                self._step()
+                self._replay = self._capture and self._capture(self._step)
+            self._on_work(pixels / each)
             yield
         return own_denoiser(self._network, self._device, self._dtype)
 
     @torch.enable_grad()
-    def _step(self, crops: Tensor, level: Tensor) -> None:
-        spread, noise = (
-            torch.randn(shape, generator=self._noise, device=crops.device)
-            for shape in ((BATCH,), crops.shape)
-        )
-        sigma = (level * (SPREAD * spread).exp()).clamp(Denoiser.MIN_SIGMA, Denoiser.MAX_SIGMA)
-        noisy, grey = (
-            crops + sigma[:, None, None, None] * noise,
-            crops.shape[1] < self._network.enter.in_channels,
-        )
+    def _step(self) -> None:
+        crops, noise, sigma = self._batch
+        sigma = sigma.clamp(Denoiser.MIN_SIGMA, Denoiser.MAX_SIGMA)
+        noisy = crops + sigma[:, None, None, None] * noise
         with nullcontext() if self._dtype == torch.float32 else mixed_precision(crops.device):
-            clean = denoise_grey(self._network, noisy, sigma) if grey else self._network(noisy, sigma)
+            clean = in_any_colour(self._network, self._network.enter.in_channels, noisy, sigma)
         loss = ((clean - crops).square().mean((1, 2, 3)) / sigma).mean()
-        (loss + 1e-8).log().backward()
-        self._optimiser.step()
-        self._optimiser.zero_grad()
+        descend(self._network, (loss + 1e-8).log(), self._optimiser)
 
 
 def _crop(images: Tensor, random: np.random.Generator) -> Tensor:

@@ -9,10 +9,11 @@ from functools import partial
 from itertools import product
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from genrecon.priors.folder import Model, weight_bytes
-from genrecon.priors.networks import Denoiser, denoise_grey
+from genrecon.priors.learning import place
+from genrecon.priors.networks import Denoiser, UNet, in_any_colour
 from genrecon.schema.manifest import DenoiserSpec, Sides
 
 Denoise = Callable[[Tensor, Tensor], Tensor]
@@ -24,7 +25,7 @@ _IMAGE_BYTES = 8 * 3 * 4
 _LIVE_FEATURES = 7
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DeviceDenoiser:
     """A denoiser on a device. A call takes no gradient, never waits for the device, and does not clip."""
 
@@ -45,18 +46,19 @@ class DeviceDenoiser:
     def __call__(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         """`noisy` is [B, C, H, W] on [-1, 1], and `sigma` [B] is clamped to the denoiser's range."""
         sigma = sigma.clamp(self.min_sigma, self.max_sigma)
-        denoise = partial(at_any_size, self.network, self.sides)
-        if noisy.shape[1] == self.channels:
-            return denoise(noisy, sigma)
-        if noisy.shape[1] == 1:
-            return denoise_grey(denoise, noisy, sigma)
-        return torch.cat([denoise(channel, sigma) for channel in noisy.split(1, dim=1)], dim=1)
+        return in_any_colour(partial(at_any_size, self.network, self.sides), self.channels, noisy, sigma)
 
 
-def on_device(network: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
+def on_device(network: UNet, device: torch.device, dtype: torch.dtype) -> UNet:
     """A frozen copy of one of our U-Nets."""
-    placed: nn.Module = copy.deepcopy(network).requires_grad_(False)
-    placed.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    placed = copy.deepcopy(network).requires_grad_(False).to(dtype)
+    place(placed, device)
+    # The fused kernels need the tensor memory accelerator, which came with Hopper.
+    recent = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0)
+    if recent and dtype.itemsize == 2 and network.width % 8 == 0:
+        from genrecon.priors.fused import FusedUNet
+
+        placed.fused = FusedUNet(placed)
     return placed
 
 

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from safetensors.torch import load
 from torch import Tensor, nn
@@ -20,6 +20,7 @@ from genrecon.schema.faults import validated
 from genrecon.schema.manifest import FORMAT, FORMATS, DcganSpec, DenoiserSpec, Manifest
 
 MANIFEST = "manifest.json"
+N = TypeVar("N", bound=nn.Module)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,8 @@ class Model:
     generator: nn.Module | None  # [batch, latent] -> [batch, C, H, W] in [-1, 1]
     denoiser: nn.Module | None = None  # as it is stored; call it through `denoiser.load_denoiser`
     statistics: dict[str, Tensor] = field(default_factory=dict)
-    corrector: nn.Module | None = None
+    corrector: Corrector | None = None
+    large_denoiser: Denoiser | None = None
 
     @property
     def hash(self) -> str:
@@ -39,9 +41,8 @@ class Model:
     @property
     def nbytes(self) -> int:
         """The host memory that it holds."""
-        networks = [
-            network for network in (self.generator, self.denoiser, self.corrector) if network is not None
-        ]
+        parts = self.generator, self.denoiser, self.corrector, self.large_denoiser
+        networks = [network for network in parts if network is not None]
         archives = [network.archive for network in networks if isinstance(network, Exported)]
         statistics = sum(tensor.nbytes for tensor in self.statistics.values())
         return sum(map(weight_bytes, networks)) + sum(map(len, archives)) + statistics
@@ -81,7 +82,8 @@ def read_hashed(folder: Path, manifest: Manifest) -> Manifest:
 
 def _hashed(manifest: Manifest, contents: Iterable[bytes]) -> Manifest:
     # Results name their model by its hash, so a folder of format 1 is hashed with that format's fields.
-    later: dict[str, Any] = {"denoiser": {"kind", "multipliers", "channels"}, "corrector": True}
+    later: dict[str, Any] = {"denoiser": {"kind", "multipliers", "channels"}}
+    later |= {"corrector": True, "large_denoiser": True}
     fields = manifest.model_dump_json(exclude={"hash": True, **(later if manifest.format == 1 else {})})
     hasher = hashlib.sha256(fields.encode())
     for content in contents:
@@ -107,7 +109,7 @@ def _assemble(manifest: Manifest, files: Mapping[str, bytes]) -> Model:
     elif manifest.generator is not None:
         generator = Exported(files[manifest.generator.file])
     denoiser: nn.Module | None = None
-    corrector = None
+    corrector = large = None
     if isinstance(spec := manifest.denoiser, DenoiserSpec):
         denoiser = _fill(Denoiser(spec.width, manifest.channels, spec.multipliers), files[spec.file])
         if manifest.corrector is not None:
@@ -116,11 +118,13 @@ def _assemble(manifest: Manifest, files: Mapping[str, bytes]) -> Model:
             )
     elif spec is not None:
         denoiser = Exported(files[spec.file])
+    if spec := manifest.large_denoiser:
+        large = _fill(Denoiser(spec.width, manifest.channels, spec.multipliers), files[spec.file])
     statistics = {} if manifest.statistics is None else load(files[manifest.statistics])
-    return Model(_hashed(manifest, files.values()), generator, denoiser, statistics, corrector)
+    return Model(_hashed(manifest, files.values()), generator, denoiser, statistics, corrector, large)
 
 
-def _fill(network: nn.Module, weights: bytes) -> nn.Module:
+def _fill(network: N, weights: bytes) -> N:
     state = load(weights)
     for key, value in state.items():
         if not value.isfinite().all():

@@ -78,24 +78,29 @@ class UNet(nn.Module):
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, 2) for fine, coarse in steps)
         self.up = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, 2) for fine, coarse in steps[::-1])
         self.leave = nn.Conv2d(widths[0], outputs, 3, padding=1)
+        self.fused: Callable[[Tensor, Tensor], Tensor] | None = None
+        """A faster `convolved`, for frozen weights."""
 
     def mapped(self, planes: Tensor, conditions: Tensor) -> Tensor:
         """[batch, inputs, H, W] and [batch, conditions] -> [batch, outputs, H, W], in single precision."""
         (height, width), multiple = planes.shape[2:], 1 << len(self.down)
         if height % multiple or width % multiple:
             planes = pad(planes, (0, -width % multiple, 0, -height % multiple), mode="replicate")
-        dtype = self.enter.weight.dtype
-        level = self.level(conditions.to(dtype))
+        level = self.level(conditions.to(self.enter.weight.dtype))
+        made = (self.fused or self.convolved)(planes, level)[:, :, :height, :width]
+        return made.to(torch.float32, memory_format=torch.contiguous_format)
+
+    def convolved(self, planes: Tensor, level: Tensor) -> Tensor:
+        planes = planes.to(self.enter.weight.dtype, memory_format=torch.channels_last)
         blocks, skips = iter(self.blocks), []
-        features = next(blocks)(self.enter(planes.to(dtype, memory_format=torch.channels_last)), level)
+        features = next(blocks)(self.enter(planes), level)
         for down in self.down:
             skips.append(features)
             features = next(blocks)(down(features), level)
         features = next(blocks)(features, level)
         for up in self.up:
             features = next(blocks)(up(features).add_(skips.pop()), level)
-        made: Tensor = self.leave(silu(features))[:, :, :height, :width]
-        return made.to(torch.float32, memory_format=torch.contiguous_format)
+        return cast(Tensor, self.leave(silu(features)))
 
 
 class Denoiser(UNet):
@@ -113,7 +118,7 @@ class Denoiser(UNet):
         spread = sigma[:, None, None, None]
         shrink = (spread * spread + 0.25).rsqrt()
         detail = self.mapped(noisy * shrink, sigma.log()[:, None] / 2)
-        return 0.25 * shrink * shrink * noisy + 0.5 * spread * shrink * detail
+        return (0.5 * spread * shrink * detail).addcmul_(0.25 * shrink * shrink, noisy)
 
 
 class Corrector(UNet):
@@ -140,9 +145,15 @@ class Corrector(UNet):
         return self.mapped(planes, conditions)
 
 
-def denoise_grey(colour: Callable[[Tensor, Tensor], Tensor], noisy: Tensor, sigma: Tensor) -> Tensor:
-    """A colour denoiser on [batch, 1, H, W].
+def in_any_colour(
+    denoise: Callable[[Tensor, Tensor], Tensor], channels: int, noisy: Tensor, sigma: Tensor
+) -> Tensor:
+    """A denoiser of that many `channels`, on grey or colour images.
 
     Three equal channels have the luminance noise of a colour image at √3 sigma, and no chrominance.
     """
-    return colour(noisy.expand(-1, 3, -1, -1), sigma * 3**0.5).mean(1, keepdim=True)
+    if noisy.shape[1] == channels:
+        return denoise(noisy, sigma)
+    if noisy.shape[1] == 1:
+        return denoise(noisy.expand(-1, 3, -1, -1), sigma * 3**0.5).mean(1, keepdim=True)
+    return torch.cat([denoise(channel, sigma) for channel in noisy.split(1, dim=1)], dim=1)

@@ -1,7 +1,6 @@
 """Trains a model's corrector on the errors that the solver makes with that model's denoiser."""
 
 import math
-from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from torch.nn.functional import avg_pool2d, interpolate, smooth_l1_loss
 
 from genrecon.operators import Operator
 from genrecon.priors.generator import mixed_precision
+from genrecon.priors.learning import descend, place
 from genrecon.priors.networks import Corrector
 from genrecon.schema.effort import Effort
 from genrecon.solvers import admm, correction, spectrum
@@ -21,18 +21,18 @@ from genrecon.solvers.splitting import Problem, normals, turned
 from genrecon.solvers.steps import Network, Pass, Steps, run
 from genrecon.solvers.wiener import wiener
 from genrecon.training.instruments import instrument, log_uniform
-from genrecon.training.loop import Task, descend, place
+from genrecon.training.loop import Task
 from genrecon.training.settings import CORRECTOR_CROP
 from genrecon.training.tasks import unet_optimisers
 
 HIGHEST_RATE = 6e-4
-INSTRUMENTS, COLOUR_SHARE, SOLVED_TOGETHER = 1024, 0.2, 3
-# The share of scenes that are magnified further, and given a faint grain as scans have.
-SOFT_SHARE = 0.25
+INSTRUMENTS, COLOUR_SHARE = 1024, 0.2
 # The spread of the log of a whole image's error around that of a crop.
 ELSEWHERE = 0.4
 # Solving takes far longer than learning, so each solved crop is learned from this often, among the last few.
-REUSE, REMEMBERED, FIRST_SOLVED = 8, 1000, 60
+REUSE = 8
+# In batches: the crops that are solved under one instrument, that are kept, and that are solved at first.
+SOLVED_TOGETHER, REMEMBERED, FIRST_SOLVED = 0.3, 120, 8
 # A crop's squared error, in `USUAL_ERROR`, counts less and less below this, as in a whole image's PSNR.
 FLOOR = 0.4
 # The weight of the error bar's loss, and the ratio of a squared error to it past which that grows slowly.
@@ -58,17 +58,18 @@ class Correcting(Task):
         self.corrector, self._denoiser, self._seed = network.requires_grad_(True), denoiser, seed
         place(self, device)
         self.optimisers = unet_optimisers(network, rate, outer=3)
-        self._instruments: dict[int, tuple[Operator, Tensor, float]] = {}
-        self._examples = deque[Example](maxlen=REMEMBERED)
-        self._credit = -FIRST_SOLVED * REUSE  # in examples that may be learned from before more are solved
+        self._instruments: dict[int, tuple[Operator, spectrum.Responses, float]] = {}
+        self._examples = list[Example]()
+        self._credit = -float(FIRST_SOLVED * REUSE)  # the steps before more crops are solved
 
     def step(self, images: Tensor, random: torch.Generator) -> Tensor:
         stream = np.random.default_rng(int(torch.randint(2**62, (), generator=random, device=random.device)))
-        self._credit -= len(images)
+        self._credit -= 1
         if self._credit < 0:
-            some = images[:SOLVED_TOGETHER, :, :CORRECTOR_CROP, :CORRECTOR_CROP]
+            some = images[: math.ceil(SOLVED_TOGETHER * len(images)), :, :CORRECTOR_CROP, :CORRECTOR_CROP]
             self._examples += (solved := self._solved(some, stream, random))
-            self._credit += REUSE * len(solved)
+            self._credit += REUSE * len(solved) / len(images)
+            del self._examples[: -REMEMBERED * len(images)]
         chosen = stream.integers(len(self._examples), size=len(images))
         return self._learn([self._examples[index] for index in chosen], int(stream.integers(8)))
 
@@ -93,15 +94,15 @@ class Correcting(Task):
 
     @torch.no_grad()
     def _solved(self, images: Tensor, stream: np.random.Generator, random: torch.Generator) -> list[Example]:
-        operator, gain, exact = self._instrument(int(stream.integers(INSTRUMENTS)), images[0])
+        operator, known, exact = self._instrument(int(stream.integers(INSTRUMENTS)), images[0])
         truth = _as_scene(images, operator, stream, random)
         problem = _posed(truth, operator, exact, stream, random)
         amplitude = admm.USUAL_AMPLITUDE * (0.8 * normals(problem.noise, random) - 0.3).exp()
         channels, examples = images.shape[1], list[Example]()
-        asking = correction.Correction(gain, channels, lambda: None)
+        asking = correction.Correction(known, channels)
 
         def keep(solved: admm.Solved) -> None:
-            planes, conditions, _ = correction.question(problem, gain, solved, channels)
+            planes, conditions, _ = correction.question(problem, known.gain, solved, channels)
             error = (truth - solved.image) / (correction.USUAL_ERROR * solved.level)
             error = error.view(-1, *operator.image_shape).expand(-1, channels, -1, -1)
             pairs = zip(torch.cat([planes, error], 1), conditions, strict=True)
@@ -116,9 +117,9 @@ class Correcting(Task):
 
         cycles = int(stream.choice([1, 2, correction.MOST_CYCLES], p=[0.25, 0.2, 0.55]))
         colour, effort = admm.COLOUR_LEVEL if operator.shape[0] == 3 else 1, Effort(0, 6, cycles, 1)
-        estimator = Estimator(amplitude, _zero(truth, stream), colour, effort, random, error=error)
-        start = run(wiener(problem, gain, spectrum.WHITE * amplitude.sqrt(), effort.wiener_iterations))
-        keep(run(with_coarse_prior(estimator.solve(problem, start), gain), self._denoiser, self._asked))
+        estimator = Estimator(known, amplitude, _zero(truth, stream), colour, effort, random, error=error)
+        start = run(wiener(problem, known, spectrum.WHITE * amplitude.sqrt(), effort.wiener_iterations))
+        keep(run(with_coarse_prior(estimator.solve(problem, start), known), self._denoiser, self._asked))
         return examples
 
     def _asked(self, planes: Tensor, conditions: Tensor) -> Tensor:
@@ -126,13 +127,13 @@ class Correcting(Task):
             made: Tensor = self.corrector(planes, conditions)
         return made
 
-    def _instrument(self, index: int, image: Tensor) -> tuple[Operator, Tensor, float]:
+    def _instrument(self, index: int, image: Tensor) -> tuple[Operator, spectrum.Responses, float]:
         if index not in self._instruments:
             stream = np.random.default_rng([self._seed, index])
             channels = len(image) if stream.random() < COLOUR_SHARE else 1
             host, exact = instrument(stream, (channels, image.shape[1], image.shape[2]))
             operator = host.to(image.device)
-            self._instruments[index] = operator, run(spectrum.responses(operator, image.device)).gain, exact
+            self._instruments[index] = operator, run(spectrum.responses(operator, image.device)), exact
         return self._instruments[index]
 
 
@@ -140,11 +141,6 @@ def _as_scene(
     images: Tensor, operator: Operator, stream: np.random.Generator, random: torch.Generator
 ) -> Tensor:
     """[rows, n]: grey, in colour, or complex with a smooth phase, as the operator measures them."""
-    if stream.random() < SOFT_SHARE:
-        sides = images.shape[2:]
-        large = interpolate(images, scale_factor=log_uniform(stream, 1.2, 3), mode="bicubic")
-        images = large[:, :, : sides[0], : sides[1]].clamp(min=-1)
-        images = images + log_uniform(stream, 0.002, 0.02) * normals(images, random) * (images > -1)
     if operator.shape[0] < 3:
         images = images.mean(1, keepdim=True)
     if operator.is_complex:

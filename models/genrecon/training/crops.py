@@ -1,48 +1,87 @@
-"""Random crops of pictures of any size, with the augmentations that a prior for natural images needs."""
+"""Random crops of pictures of any size, with the augmentations that a prior for natural images needs.
 
+A whole batch is cut and varied at once, on the device that learns from it.
+"""
+
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import affine_grid, grid_sample, interpolate, pad
 
+from genrecon.training.chance import Chance
 from genrecon.training.drawings import drawing
+from genrecon.training.specimens import specimens
 
 # Smaller copies of a photograph have sharper edges and no JPEG blocks.
 SCALES = (1.0, 0.8, 0.6, 0.45)
 DRAWINGS = 1500
+# Of the synthetic scenes.
+SPECIMEN_SHARE = 0.45
 
 
 class Crops:
     """Draws batches [count, C, side, side] in [-1, 1] from uint8 pictures [C, H, W].
 
     `drawn` is the share of crops that come from synthetic scenes. With `augment`, the pictures are also
-    rescaled, turned, cut out and changed in contrast, which keeps a few of them from being memorised.
+    rescaled, turned, softened and changed in contrast, which keeps a few of them from being memorised.
     """
 
     def __init__(
-        self, pictures: Sequence[Tensor], side: int, *, drawn: float, augment: bool, seed: int
+        self,
+        pictures: Sequence[Tensor],
+        side: int,
+        *,
+        drawn: float,
+        augment: bool,
+        seed: int,
+        device: torch.device,
     ) -> None:
         self._side, self._drawn, self._augment = side, drawn, augment
-        sized = [_shrunk(picture, scale) for picture in pictures for scale in (SCALES if augment else (1.0,))]
-        self._pictures = [picture for picture in sized if min(picture.shape[1:]) >= side]
         self.channels = max(len(picture) for picture in pictures)
-        random = np.random.default_rng(seed)
-        self._drawings = [torch.from_numpy(drawing(random)) for _ in range(DRAWINGS if drawn else 0)]
+        sized = [_shrunk(picture, scale) for picture in pictures for scale in (SCALES if augment else (1.0,))]
+        sources = [picture for picture in sized if min(picture.shape[1:]) >= side]
+        self._photographs, random = len(sources), np.random.default_rng(seed)
+        sources += [torch.from_numpy(drawing(random)) for _ in range(DRAWINGS if drawn else 0)]
+        pixels = torch.cat([each[: self.channels].flatten(1).expand(self.channels, -1).T for each in sources])
+        fits = device.type != "cuda" or pixels.nbytes < torch.cuda.mem_get_info(device)[0] // 4
+        self._pixels = pixels.to(device) if fits else pixels
+        self._sides = torch.tensor([each.shape[1:] for each in sources], device=device)
+        self._starts = self._sides.prod(1).cumsum(0) - self._sides.prod(1)
 
     def __call__(self, count: int, random: torch.Generator) -> Tensor:
-        seed = int(torch.randint(2**62, (), generator=random, device=random.device))
-        stream = np.random.default_rng(seed)
-        return torch.stack([self._crop(stream) for _ in range(count)]).to(random.device)
+        chance, made = Chance(count, random), self._drawn * SPECIMEN_SHARE
+        images = self._cut(chance, (self._drawn - made) / (1 - made))
+        if self._augment:
+            images = _varied(images, chance)
+        if few := math.ceil(made * count):
+            own = Chance(few, random)
+            scenes = specimens(own, self.channels, self._side)
+            scenes = _scanned(scenes, own).where(own.happens(0.7), scenes)
+            images[:few] = scenes.where(own.happens(made * count / few), images[:few])
+        if self._augment:
+            # The solver finds black and white only roughly.
+            rough = images * chance.uniform(0.75, 1.1) + 0.04 * chance.normal()
+            images = rough.where(chance.happens(0.3), images)
+        # A task gives each place in the batch its own noise level.
+        return images[torch.rand(count, generator=random, device=random.device).argsort()]
 
-    def _crop(self, random: np.random.Generator) -> Tensor:
-        source = self._drawings if random.random() < self._drawn else self._pictures
-        picture = source[random.integers(len(source))]
-        top, left = (int(random.integers(size - self._side + 1)) for size in picture.shape[1:])
-        crop = picture[: self.channels, top : top + self._side, left : left + self._side] / 127.5 - 1
-        crop = crop.expand(self.channels, -1, -1)
-        return _varied(crop, random) if self._augment else crop
+    def _cut(self, chance: Chance, drawn: float) -> Tensor:
+        synthetic, first = chance.happens(drawn), self._photographs
+        choices = torch.where(synthetic, len(self._sides) - first, first)
+        source = (synthetic * first + _below(choices, chance)).flatten()
+        height, width = self._sides[source].T[:, :, None, None, None]
+        top, left = (_below(size - self._side + 1, chance) for size in (height, width))
+        place = torch.arange(self._side, device=source.device)
+        index = self._starts[source].view_as(top) + (top + place[:, None]) * width + left + place
+        crops = self._pixels[index[:, 0].to(self._pixels.device)].to(source.device)
+        return crops.permute(0, 3, 1, 2).contiguous() / 127.5 - 1
+
+
+def _below(bound: Tensor, chance: Chance) -> Tensor:
+    return (chance.uniform() * bound).long().minimum(bound - 1)
 
 
 def _shrunk(picture: Tensor, scale: float) -> Tensor:
@@ -52,37 +91,48 @@ def _shrunk(picture: Tensor, scale: float) -> Tensor:
     return small.round().clamp(0, 255).byte()
 
 
-def _magnified(crop: Tensor, factor: float) -> Tensor:
-    """Most instruments sample more finely than they resolve, which a shrunken photograph never does."""
-    side = crop.shape[1]
-    large: Tensor = interpolate(crop[None], scale_factor=factor, mode="bicubic")[0, :, :side, :side]
-    return large.clamp(-1, 1)
+def _turned(images: Tensor, chance: Chance) -> Tensor:
+    """In any of 8 orientations, or magnified at any angle: most instruments sample more finely than they
+    resolve, which a shrunken photograph never does.
+    """
+    magnified, quarters = chance.happens(0.3), chance.uniform(0, 4)
+    angle = quarters.where(magnified, quarters.floor()) * (math.pi / 2)
+    size, mirror = chance.uniform(1.1, 2.3).where(magnified, 1), 1 - 2 * chance.happens(0.5)
+    cos, sin = angle.cos() / size, angle.sin() / size
+    matrix = torch.cat([mirror * cos, -sin, 0 * cos, mirror * sin, cos, 0 * cos], 1).view(-1, 2, 3)
+    grid = affine_grid(matrix, list(images.shape), align_corners=False)
+    return grid_sample(images, grid, "bicubic", "reflection", align_corners=False).clamp(-1, 1)
 
 
-def _on_black(crop: Tensor, random: np.random.Generator) -> Tensor:
-    """Cut to a smooth random outline, as a scanner or a microscope sees a specimen."""
-    coarse = torch.from_numpy(random.normal(0.4, 1, (1, 1, 3, 3))).float()
-    field = interpolate(coarse, crop.shape[1:], mode="bicubic")[0]
-    return (crop + 1) * (field * random.uniform(4, 30)).clamp(0, 1) - 1
+def _on_black(images: Tensor, chance: Chance) -> Tensor:
+    """Cut to a smooth random outline."""
+    field: Tensor = interpolate(0.4 + chance.normal(1, 3), images.shape[2:], mode="bicubic")
+    return (images + 1) * (field * chance.uniform(4, 30)).clamp(0, 1) - 1
 
 
-def _varied(crop: Tensor, random: np.random.Generator) -> Tensor:
-    if random.random() < 0.3:
-        crop = _magnified(crop, random.uniform(1.1, 2.3))
-    crop = crop.rot90(int(random.integers(4)), (1, 2))
-    if random.random() < 0.5:
-        crop = crop.flip(2)
-    if random.random() < 0.15:
-        crop = crop[torch.from_numpy(random.permutation(len(crop)))]
-    if random.random() < 0.15:
-        crop = -crop
-    if random.random() < 0.3:
-        crop = (crop * random.uniform(1, 1.6)).clamp(-1, 1)
-    if random.random() < 0.15:
-        crop = (crop + 1) * random.uniform(0.4, 1) - 1
-    if random.random() < 0.1:
-        crop = _on_black(crop, random)
-    if random.random() < 0.3:
-        # The solver finds black and white only roughly.
-        crop = crop * random.uniform(0.75, 1.1) + random.normal(0, 0.04)
-    return crop
+def _scanned(images: Tensor, chance: Chance) -> Tensor:
+    """With a faint grain, and no frequency above an aperture whose edge may be sharp enough to ring."""
+    side = images.shape[2]
+    grain = chance.log_uniform(0.002, 0.05) * chance.normal(1, side)
+    grain = grain * (chance.happens(0.5) | (images > -0.99))
+    wide = pad(images + 1 + grain, [side // 8] * 4, mode="replicate")
+    down, across = (
+        each(wide.shape[2], device=wide.device) for each in (torch.fft.fftfreq, torch.fft.rfftfreq)
+    )
+    corners = chance.log_uniform(2, 8)
+    frequency = (down[:, None].abs() ** corners + across**corners) ** (1 / corners)
+    aperture = (-((frequency / chance.uniform(0.18, 0.6)) ** chance.log_uniform(2, 24))).exp()
+    soft: Tensor = torch.fft.irfft2(aperture * torch.fft.rfft2(wide), wide.shape[2:])
+    return soft[:, :, side // 8 :, side // 8 :][:, :, :side, :side].abs().clamp(max=2) - 1
+
+
+def _varied(images: Tensor, chance: Chance) -> Tensor:
+    images = _turned(images, chance)
+    shuffled = images.gather(1, chance.normal(images.shape[1]).argsort(1).expand_as(images))
+    images = shuffled.where(chance.happens(0.15), images)
+    contrast = (1 - 2 * chance.happens(0.15)) * chance.uniform(1, 1.6).where(chance.happens(0.3), 1)
+    images = ((contrast * images).clamp(-1, 1) + 1) * chance.uniform(0.4, 1).where(
+        chance.happens(0.15), 1
+    ) - 1
+    images = _on_black(images, chance).where(chance.happens(0.1), images)
+    return _scanned(images, chance).where(chance.happens(0.12), images)

@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from genrecon.priors.learning import set_rates
 from genrecon.schema.base import InputError
 
 SAVE_SECONDS = 20.0
@@ -30,10 +31,6 @@ class Task(nn.Module):
         raise NotImplementedError
 
 
-def adam(parameters: Iterable[Tensor], rate: float, betas: tuple[float, float]) -> torch.optim.Optimizer:
-    return torch.optim.Adam([{"params": parameters, "peak": rate}], rate, betas, fused=True)
-
-
 def muon(kernels: Sequence[Tensor], rate: float) -> torch.optim.Optimizer:
     """For channels-last kernels. Muon takes only matrices, so it is given views of their memory."""
     matrices = [_as_matrix(kernel.detach()) for kernel in kernels]
@@ -51,22 +48,6 @@ def muon(kernels: Sequence[Tensor], rate: float) -> torch.optim.Optimizer:
 
 def _as_matrix(kernel: Tensor) -> Tensor:
     return kernel.permute(0, 2, 3, 1).view(len(kernel), -1)
-
-
-def place(network: nn.Module, device: torch.device) -> None:
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
-def descend(
-    network: nn.Module, loss: Tensor, *optimisers: torch.optim.Optimizer, clip: float | None = None
-) -> None:
-    parameters = list(network.parameters())
-    network.zero_grad()
-    loss.backward(inputs=parameters)
-    if clip is not None:
-        nn.utils.clip_grad_norm_(parameters, clip)
-    for optimiser in optimisers:
-        optimiser.step()
 
 
 def fit(
@@ -90,9 +71,7 @@ def fit(
     while done < steps:
         # Seeding each step makes a resumed run the same as an unbroken one, with no generator state to keep.
         random.manual_seed((seed * 1_000_003 + done) % 2**63)
-        share = min((done + 1) / min(0.05 * steps, LONGEST_WARM_UP), 1.0, 2 * (1 - done / steps))
-        for optimiser in task.optimisers:
-            optimiser.param_groups[0]["lr"] = optimiser.param_groups[0]["peak"] * share
+        set_rates(task.optimisers, done, steps, min(0.05 * steps, LONGEST_WARM_UP))
         losses.append(task.step(batches(batch, random), random).detach())
         done += 1
         if done % REPORT_STEPS and done < steps:

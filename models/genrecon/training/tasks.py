@@ -9,10 +9,11 @@ from torch.nn.functional import softplus
 from torch.nn.utils.parametrizations import spectral_norm
 
 from genrecon.priors.generator import mixed_precision
+from genrecon.priors.learning import adam, descend, place
 from genrecon.priors.networks import Dcgan, Denoiser, UNet, paper_layers
 from genrecon.schema.base import Shape
 from genrecon.training.checks import measure_batch_norm
-from genrecon.training.loop import Task, adam, descend, muon, place
+from genrecon.training.loop import Task, muon
 from genrecon.training.settings import Settings
 
 
@@ -107,7 +108,7 @@ class PatchDenoising(Task):
     """A denoiser for images of any size, learned on crops at log-normal noise levels.
 
     The loss is each crop's log squared error, which is PSNR. A colour network also learns grey images, in
-    the form that `denoise_grey` gives them; with `grey`, it learns nothing else.
+    the form that `in_any_colour` gives them; with `grey`, it learns nothing else.
     """
 
     # The median and the log deviation of the levels: those at which the plug-and-play solver works.
@@ -120,6 +121,8 @@ class PatchDenoising(Task):
         self.denoiser = denoiser.requires_grad_(True)
         place(self, device)
         self.optimisers = unet_optimisers(denoiser, rate)
+        # On a GPU, most of a step would go on moving features between its many small kernels.
+        self._guess = torch.compile(denoiser.forward, dynamic=False, disable=device.type != "cuda")
 
     def step(self, images: Tensor, random: torch.Generator) -> Tensor:
         (median, deviation), (count, channels) = self.LEVELS, images.shape[:2]
@@ -130,7 +133,7 @@ class PatchDenoising(Task):
         images, noise = images.mean(1, keepdim=True).where(grey, images), noise[:, :1].where(grey, noise)
         level = torch.where(grey.flatten(), sigma * channels**0.5, sigma)
         with mixed_precision(images.device):
-            guess: Tensor = self.denoiser(images + sigma[:, None, None, None] * noise, level)
+            guess: Tensor = self._guess(images + sigma[:, None, None, None] * noise, level)
         errors = (guess.mean(1, keepdim=True).where(grey, guess) - images).square().mean((1, 2, 3))
         # The floor keeps blank crops, whose error can vanish, from taking all the weight.
         loss: Tensor = (errors + 0.01 * sigma).log().mean()

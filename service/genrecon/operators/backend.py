@@ -25,7 +25,9 @@ def gather(values: Batch, index: Batch) -> Batch:
 def scatter_add(values: Batch, index: Batch, size: int) -> Batch:
     """The adjoint of `gather`: [rows, len(index)] -> [rows, size]."""
     if not isinstance(values, np.ndarray):
-        return values.new_zeros(len(values), size).scatter_add_(1, index.expand_as(values), values)
+        # CUDA adds in any order, which shows in single precision and would spoil exact repeats.
+        wide = (values.cdouble() if values.is_complex() else values.double()) if values.is_cuda else values
+        return wide.new_zeros(len(wide), size).scatter_add_(1, index.expand_as(wide), wide).to(values.dtype)
     total = np.zeros((len(values), size), values.dtype)
     for row, addends in zip(total, values, strict=True):
         np.add.at(row, index, addends)

@@ -15,6 +15,7 @@ class Effort(NamedTuple):
     corrections: int  # passes of the corrector, each in another orientation
     runs: int = 1  # of ADMM from the same start, which are averaged
     adapting: int = 0  # passes' worth of adapting the denoiser to the image, between two runs
+    large: bool = False  # ADMM uses the model's large denoiser, if it has one
 
     def passes(self, draw_steps: int) -> int:
         """About how often a network passes over each image, given the steps of all its chains."""
@@ -26,5 +27,5 @@ class Effort(NamedTuple):
 EFFORTS = {
     "fast": Effort(1, 6, 1, 1),
     "normal": Effort(3, 10, 6, 1),
-    "best": Effort(3, 10, 6, 8, runs=4, adapting=40),
+    "best": Effort(3, 10, 6, 8, runs=4, adapting=40, large=True),
 }

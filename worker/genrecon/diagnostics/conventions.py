@@ -64,7 +64,7 @@ def log_misfit(operator: Operator, known: spectrum.Responses, rest: Tensor) -> S
     `rest` is what `flat_fit` leaves of y.
     """
     ones = torch.ones_like(rest[:, :1])
-    state = yield from wiener(Problem(operator, rest, RIDGE * ones), known.gain, ones, ITERATIONS)
+    state = yield from wiener(Problem(operator, rest, RIDGE * ones), known, ones, ITERATIONS)
     white = (operator.precondition(rest, RIDGE * ones) * rest).sum(1).clamp(min=1e-30)
     return torch.log(((state.dual * rest).sum(1) / white).clamp(min=1e-12))
 

@@ -24,7 +24,7 @@ REMEDY = (
 # What PyTorch's allocators, the CUDA runtime and its libraries say when memory runs out.
 NO_MEMORY = re.compile(r"can't allocate memory|bad_alloc|out of memory|ALLOC(ATION)?_FAILED")
 # Compiled convolutions and FFT plans are cached for each shape, by default without a useful bound.
-CACHED_CONVOLUTIONS, CACHED_FFT_PLANS = 128, 32
+CACHED_CONVOLUTIONS, CACHED_FFT_PLANS = 128, 512
 
 
 def choose_device(name: str) -> torch.device:
@@ -99,12 +99,20 @@ def prepare(device: torch.device) -> None:
         # Accept steps need true single precision, and exact repeats need deterministic convolutions.
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.deterministic = True
-        torch.backends.cuda.cufft_plan_cache[device.index].max_size = CACHED_FFT_PLANS
     elif platform.libc_ver()[0] == "glibc":
         # By default glibc hands large blocks back to the kernel, so every step would fault them in again.
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
         ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
+
+
+def bound_fft_plans(device: torch.device, drop_graphs: Callable[[], None]) -> None:
+    """A CUDA graph reads the tables of its FFT plans, so it must not outlive them."""
+    if device.type == "cuda":
+        plans = torch.backends.cuda.cufft_plan_cache[device.index]
+        if plans.size > CACHED_FFT_PLANS:
+            drop_graphs()
+            plans.clear()
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -4,23 +4,30 @@ import logging
 import math
 import time
 import uuid
-from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from genrecon.engine import pipeline
 from genrecon.engine.cache import Cache
-from genrecon.engine.device import Sizes, choose_device, is_out_of_memory, prepare, require_alive
+from genrecon.engine.device import (
+    Sizes,
+    bound_fft_plans,
+    choose_device,
+    is_out_of_memory,
+    prepare,
+    require_alive,
+)
 from genrecon.engine.graphs import CudaCapture, Graphs
+from genrecon.engine.image_lanes import ImageLane, ImageLanes
 from genrecon.engine.job import Compute, Job, Sample
 from genrecon.engine.latent import LatentLanes
 from genrecon.engine.operators import Operators
 from genrecon.engine.outcome import JobError, Outcome, Progress
-from genrecon.engine.schedule import TURN, Claim, FairShare, choose
+from genrecon.engine.schedule import TURN, FairShare
 from genrecon.engine.threads import OwnerThreads, on_a_thread
 from genrecon.inverse.prior import Prior
 from genrecon.priors.generator import fast_dtype
@@ -29,17 +36,9 @@ from genrecon.schema.arrays import Upload
 from genrecon.schema.base import InputError
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
-from genrecon.solvers.steps import Pass
+from genrecon.solvers.steps import Call
 
 log = logging.getLogger(__name__)
-
-
-class ImageLane(NamedTuple):
-    """Jobs that run their own steps, and whose calls of the denoiser can share a batch."""
-
-    prior: Prior
-    shape: object
-    alone: object
 
 
 class Engine:
@@ -61,16 +60,16 @@ class Engine:
         prepare(self.device)
         self.registry = registry or Registry()
         self.sizes = Sizes.of(self.device, rows, memory)
-        graphs = Graphs(CudaCapture()) if self.device.type == "cuda" else None
-        self.denoising_seconds = 0.0
+        graphs = Graphs(CudaCapture(), self.sizes.memory // 4) if self.device.type == "cuda" else None
         self._dtype = dtype or fast_dtype(self.device)
         self._operators = Operators(self.device, self.sizes.memory // 4)
         self._priors = Cache[Prior](max(self.sizes.memory // 4, 2**28))
         self._threads = OwnerThreads()
         self._latent = LatentLanes(self.sizes, graphs, self._attempt, self._resume)
+        self._images = ImageLanes(self.sizes, graphs, self._attempt, self._resume)
         self._owners, self._lanes = FairShare[str](), FairShare[Hashable]()
         self._jobs: dict[str, Job] = {}
-        self._held = self._turns = 0
+        self._held = 0
         self._last_turn = TURN
         self._later: dict[Future[Any], Job] = {}
         self._outcomes: list[Outcome] = []
@@ -86,7 +85,12 @@ class Engine:
 
     @graphs.setter
     def graphs(self, graphs: Graphs | None) -> None:
-        self._latent.graphs = graphs
+        self._latent.graphs = self._images.graphs = graphs
+
+    @property
+    def denoising_seconds(self) -> float:
+        """The time so far in the networks of the solver in image space, on a CPU."""
+        return self._images.denoising_seconds
 
     @property
     def rows(self) -> int:
@@ -137,7 +141,8 @@ class Engine:
         except Exception as error:
             self._outcomes.append(Outcome(key, error=self._explain(error)))
             return
-        job = self._jobs[key] = Job(key, owner, request.seeded(), arrays, prior, nbytes)
+        capture = self.graphs and self.graphs.capture
+        job = self._jobs[key] = Job(key, owner, request.seeded(), arrays, prior, nbytes, capture)
         job.steps = pipeline.solve(job, self._operators, self.sizes)
         if self.device.type == "cpu" and math.prod(request.image_shape[1:]) > self.sizes.tile_pixels:
             job.steps = on_a_thread(job.steps)
@@ -159,6 +164,8 @@ class Engine:
             wait(self._later, 0.02, FIRST_COMPLETED)
         for future in [future for future in self._later if future.done()]:
             self._attempt([self._later[future]], partial(self._collect, future))
+        if self.graphs is not None and not self._later:
+            bound_fft_plans(self.device, self.graphs.clear)
         self._turn()
         if not self._jobs:
             self._lanes.keep(())
@@ -203,10 +210,7 @@ class Engine:
 
     def _turn(self) -> None:
         """Owners share the device's time equally, and so do each owner's lanes."""
-        running: defaultdict[ImageLane, list[Job]] = defaultdict(list)
-        for job in self._jobs.values():
-            if job.asked is None or isinstance(job.asked, Pass):
-                running[ImageLane(job.prior, job.request.shape, job.alone and job)].append(job)
+        running = self._images.lanes(self._jobs.values())
         lanes = self._latent.lanes()
         lanes.update({lane: {job.owner for job in jobs} for lane, jobs in running.items()})
         owners = sorted(set().union(*lanes.values()))
@@ -217,7 +221,7 @@ class Engine:
         start, owner = time.monotonic(), self._owners.next(owners)
         lane = self._lanes.next(lane for lane, present in lanes.items() if owner in present)
         shares = (
-            self._step(running[lane], owner)
+            self._images.turn(running[lane], owner)
             if isinstance(lane, ImageLane)
             else self._latent.turn(lane, owner)
         )
@@ -226,50 +230,6 @@ class Engine:
         self._lanes.charge(lane, seconds)
         for name, share in shares.items():
             self._owners.charge(name, seconds * share / shares.total())
-
-    def _step(self, waiting: list[Job], owner: str) -> Counter[str]:
-        def claim(job: Job) -> Claim:
-            _, height, width = job.request.image_shape
-            return Claim(job.owner, len(job.request.measurements) * height * width, job.work, job.work_left)
-
-        chosen = choose(waiting, claim, self.sizes.batch_pixels, owner, self._turns)
-        self._turns += 1
-        shares, end = Counter(job.owner for job in chosen), time.monotonic() + TURN
-        while chosen and time.monotonic() < end:
-            # Jobs that have paused catch up first, so that all reach the denoiser together.
-            paused = [job for job in chosen if job.asked is None]
-            for job in paused:
-                self._resume(job, None)
-            calls: defaultdict[Hashable, list[tuple[Job, Pass]]] = defaultdict(list)
-            for job in () if paused else chosen:
-                assert isinstance(job.asked, Pass)
-                calls[job.asked.network, job.asked.planes.shape[1:]].append((job, job.asked))
-            for some in calls.values():
-                self._attempt([job for job, _ in some], partial(self._denoise, some))
-            chosen = [
-                job
-                for job in chosen
-                if self._jobs.get(job.key) is job
-                and not job.alone
-                and not isinstance(job.asked, Compute | Sample)
-            ]
-        return shares
-
-    def _denoise(self, calls: list[tuple[Job, Pass]]) -> None:
-        start, (first, asked) = time.monotonic(), calls[0]
-        planes = torch.cat([call.planes for _, call in calls])
-        conditions = torch.cat([call.conditions for _, call in calls])
-        network = asked.chosen(first.prior.denoiser, first.prior.corrector)
-        assert network is not None
-        # A job's own network is gone before a graph of it would pay.
-        if self.graphs is None or callable(asked.network):
-            whole = network(planes, conditions)
-        else:
-            whole = self.graphs.denoise((first.prior, asked.network), network, planes, conditions)
-        clean = whole.split([len(call.planes) for _, call in calls])
-        self.denoising_seconds += time.monotonic() - start
-        for (job, _), answer in zip(calls, clean, strict=True):
-            self._resume(job, answer)
 
     def _collect(self, future: Future[Any]) -> None:
         self._resume(self._later.pop(future), future.result())
@@ -287,6 +247,8 @@ class Engine:
                 self._later[self._threads.submit(job.owner, asked.function)] = job
             elif isinstance(asked, Sample):
                 self._latent.enter(job, asked)
+            elif isinstance(asked, Call):
+                self._images.enter(job, asked)
         except StopIteration as end:
             self._end(job, Outcome(job.key, end.value))
         except Exception as error:
@@ -340,11 +302,12 @@ class Engine:
 
     def _forget(self, job: Job) -> None:
         self._latent.withdraw(job)
+        self._images.withdraw(job)
         for future in [future for future, asker in self._later.items() if asker is job]:
             self._threads.cancel(future)
             del self._later[future]
         job.steps.close()
-        job.asked = None
+        job.asked, job.ended = None, True
         self._held -= job.nbytes
         del self._jobs[job.key]
         if not self._jobs:

@@ -1,4 +1,4 @@
-"""Replays chunks of sampling and passes of the denoiser as CUDA graphs, for a ladder of batch sizes."""
+"""Replays chunks of sampling and calls of the solver as CUDA graphs, for a ladder of batch sizes."""
 
 import logging
 from collections import OrderedDict
@@ -9,20 +9,21 @@ from weakref import WeakSet
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 from genrecon.engine.chunk import Running, Setup
 from genrecon.engine.device import is_out_of_memory, require_alive
 from genrecon.inverse.basis import DenseBasis, Projection, Segments
+from genrecon.priors.learning import Capture
 from genrecon.samplers.parts.core import tree_map
 
 Steps = Callable[[Projection, Setup, Running, Tensor], tuple[Running, Tensor]]
-# Given a function of no arguments, returns one that repeats its device work and returns the same tensors.
-Capture = Callable[[Callable[[], Any]], Callable[[], Any]]
 
 # A structured operator joins a graph as a matrix if that has at most this many entries.
 LARGEST_DENSIFIED = 2**22
+# Work on more pixels than this takes longer than its launches.
 MOST_REPLAYED_PIXELS = 2**19
+# How many kinds of work are remembered, to see which come again.
+MOST_SEEN = 1024
 
 log = logging.getLogger(__name__)
 
@@ -48,13 +49,15 @@ class CudaCapture:
         alive = list(self._live)  # Held, so that the pool outlasts the capture.
         if not alive:  # A pool ends with its last graph.
             self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
-        graph, current = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
-        try:
+        # `torch.cuda.graph` would also empty the allocator's cache, which takes longer than a capture.
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(self._stream):
             # Other threads go on preparing operators meanwhile.
-            with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            try:
                 outputs = function()
-        finally:
-            torch.cuda.set_stream(current)  # After a failed capture, PyTorch does not.
+            finally:
+                graph.capture_end()
         self._live.add(graph)
 
         def replay() -> Any:
@@ -66,19 +69,21 @@ class CudaCapture:
 
 class Graph(NamedTuple):
     inputs: list[Tensor]
-    replay: Callable[[], tuple[Running, Tensor]]
+    replay: Callable[[], Any]
     nbytes: int
 
 
 class Graphs:
     """The graphs used last, up to `most` of them and `most_bytes` in their inputs and outputs.
 
-    A graph reads its operators through a table of addresses, so new jobs need no new capture.
+    A graph of sampling reads its operators through a table of addresses, so new jobs need no new capture.
+    A graph of the solver serves one operator.
     """
 
-    def __init__(self, capture: Capture, most_bytes: int = 2**29, most: int = 128) -> None:
-        self._capture, self._most_bytes, self._most = capture, most_bytes, most
+    def __init__(self, capture: Capture, most_bytes: int = 2**29, most: int = 256) -> None:
+        self.capture, self._most_bytes, self._most = capture, most_bytes, most
         self._graphs: OrderedDict[Hashable, Graph] = OrderedDict()
+        self._seen: OrderedDict[Hashable, None] = OrderedDict()
         self.failed: dict[Hashable, str] = {}
         """The kinds of work that run without a graph, and why."""
         self.captures = 0
@@ -115,64 +120,82 @@ class Graphs:
             grouped_matmul.check(projection, segments)
             return partial(steps, projection, *static)
 
-        replayed: tuple[Running, Tensor] | None = self._replayed(kind, width, inputs[2], arguments, bound)
+        replayed: tuple[Running, Tensor] | None = self._replayed(kind, width, arguments, bound)
         return replayed
 
-    def denoise(
-        self, kind: Hashable, denoiser: Callable[..., Tensor], noisy: Tensor, sigma: Tensor
-    ) -> Tensor:
-        """A pass over few pixels takes less time than its launches, so it is replayed."""
-        replayed: Tensor | None = None
-        if noisy[:, 0].numel() <= MOST_REPLAYED_PIXELS:
-            bound = partial(partial, denoiser)
-            replayed = self._replayed(kind, noisy.shape[1:], noisy, lambda: (noisy, sigma), bound)
-        return denoiser(noisy, sigma) if replayed is None else replayed
+    def repeat(
+        self,
+        kind: Hashable,
+        rows: int,
+        pixels: int,
+        function: Callable[..., Any],
+        arguments: Callable[[], tuple[Tensor, ...]],
+    ) -> Any:
+        """The function's result, or None if the caller has to run it without a graph.
+
+        A capture costs as much as several runs, so it waits until the same work comes again. Each of the
+        arguments' `rows` stands for that many `pixels`.
+        """
+        if rows * pixels > MOST_REPLAYED_PIXELS:
+            return None
+        key = kind, rung(rows)
+        seen, self._seen[key] = key in self._seen, None
+        self._seen.move_to_end(key)
+        if len(self._seen) > MOST_SEEN:
+            self._seen.popitem(last=False)
+        return self._replayed(kind, None, arguments, partial(partial, function)) if seen else None
 
     def _replayed(
         self,
         kind: Hashable,
         shape: Hashable,
-        batch: Tensor,
         arguments: Callable[[], Any],
         bound: Callable[..., Callable[[], Any]],
     ) -> Any:
-        """`bound` makes the function to capture from static copies of the arguments, which have `batch`'s
-        rows.
-        """
+        """`bound` makes the function to capture from static copies of the arguments."""
         if kind in self.failed:
             return None
-        rows = len(batch)
+        tree = arguments()
+        given = _tensors(tree)
+        rows = len(given[0])
         key = (kind, rung(rows), shape)
         try:
-            tree = arguments()
             if key not in self._graphs:
                 static: Any = tree_map(lambda tensor: tensor.new_zeros(rung(rows), *tensor.shape[1:]), tree)
-                _fill(tree_leaves(static), tree_leaves(tree))
-                self._graphs[key] = self._proven(bound(*static), tree_leaves(static), rows)
+                _fill(_tensors(static), given)
+                self._graphs[key] = self._proven(bound(*static), _tensors(static), rows)
+                while self.count > 1 and (self.count > self._most or self.nbytes > self._most_bytes):
+                    self._graphs.popitem(last=False)
         except Exception as error:
-            require_alive(batch.device)
+            require_alive(given[0].device)
             if is_out_of_memory(error):
                 raise
             log.warning("No CUDA graph for %s; it runs step by step, more slowly", kind, exc_info=True)
             self.failed[kind] = str(error)
             return None
         self._graphs.move_to_end(key)
-        while len(self._graphs) > 1 and (len(self._graphs) > self._most or self.nbytes > self._most_bytes):
-            self._graphs.popitem(last=False)
         graph = self._graphs[key]
-        _fill(graph.inputs, tree_leaves(tree))
-        return tree_map(lambda tensor: tensor[:rows].clone(), graph.replay())
+        _fill(graph.inputs, given)
+        return tree_map(
+            lambda leaf: leaf[:rows].clone() if isinstance(leaf, Tensor) else leaf, graph.replay()
+        )
 
     def _proven(self, function: Callable[[], Any], inputs: list[Tensor], rows: int) -> Graph:
         """A graph whose replay has given the same as the plain function."""
-        wanted = tree_leaves(function())
-        replay = self._capture(function)
+        wanted = _tensors(function())
+        replay = self.capture(function)
         self.captures += 1
-        outputs = tree_leaves(replay())
+        outputs = _tensors(replay())
         for got, right in zip(outputs, wanted, strict=True):
             if not torch.allclose(got[:rows].float(), right[:rows].float(), 1e-2, 1e-3, equal_nan=True):
                 raise RuntimeError("the graph's result differs from that of plain launches")
         return Graph(inputs, replay, sum(tensor.nbytes for tensor in (*inputs, *outputs)))
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    leaves: list[object] = []
+    tree_map(leaves.append, tree)
+    return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
 def _fill(static: list[Tensor], given: list[Tensor]) -> None:

@@ -15,18 +15,20 @@ from genrecon.engine.device import Sizes
 from genrecon.engine.image_report import Found, image_report
 from genrecon.engine.job import Compute, Job, JobSteps, stream_seed
 from genrecon.engine.operators import LIGHT, Description, Operators
-from genrecon.engine.tiling import in_pieces
+from genrecon.engine.tiling import Tiles
 from genrecon.priors import adaptation
 from genrecon.priors.networks import Denoiser
 from genrecon.schema.arrays import Upload
-from genrecon.schema.effort import EFFORTS
+from genrecon.schema.effort import EFFORTS, Effort
+from genrecon.schema.manifest import DenoiserSpec, Manifest
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
 from genrecon.schema.sampler import AnnealedLangevin
 from genrecon.solvers.coarse import with_coarse_prior
 from genrecon.solvers.readings import interpret, with_noise
 from genrecon.solvers.recover import Guess, Readings, Recovered, Settings, recover
-from genrecon.solvers.steps import Steps
+from genrecon.solvers.splitting import MOST_DRAWN_AHEAD, MOST_ROUNDS_AHEAD
+from genrecon.solvers.steps import Steps, through
 
 # The arrays of an image's size that the solver holds at its largest, in single precision.
 LIVE_ARRAYS = 30
@@ -38,21 +40,26 @@ MAY_BLUR = ("convolution", "matrix")
 REFINING_SAMPLER = AnnealedLangevin(steps=6, chains=2)
 
 
-def _adapts(request: Request) -> bool:
-    return EFFORTS[request.effort].adapting > 0 and isinstance(request.sampler, AnnealedLangevin)
+def _effort(request: Request, manifest: Manifest) -> Effort:
+    """A generator's denoiser already knows its narrow kind of image, and an imported one cannot learn."""
+    learns = manifest.generator is None and isinstance(manifest.denoiser, DenoiserSpec)
+    return EFFORTS[request.effort] if learns else EFFORTS[request.effort]._replace(adapting=0)
 
 
-def _group(request: Request, sizes: Sizes) -> int:
+def _group(request: Request, effort: Effort, sizes: Sizes) -> int:
     """How many images are solved together. A self-calibrated operator or an adapted denoiser suits one."""
     _, height, width = request.image_shape
-    if getattr(request.sensing, "coils", None) == "auto" or _adapts(request):
+    if getattr(request.sensing, "coils", None) == "auto" or effort.adapting:
         return 1
     return max(1, min(len(request.measurements), sizes.batch_pixels // (height * width)))
 
 
-def working_bytes(request: Request, sizes: Sizes) -> int:
+def working_bytes(request: Request, manifest: Manifest, sizes: Sizes) -> int:
     numbers = math.prod(request.image_shape) + int(request.measurements[0].nbytes) // 16
-    return 4 * LIVE_ARRAYS * numbers * _group(request, sizes) + adaptation.BYTES * _adapts(request)
+    effort = _effort(request, manifest)
+    numbers *= _group(request, effort, sizes)
+    noise = min(MOST_DRAWN_AHEAD, MOST_ROUNDS_AHEAD * numbers)
+    return 4 * (LIVE_ARRAYS * numbers + noise) + adaptation.BYTES * bool(effort.adapting)
 
 
 def solve(
@@ -61,42 +68,45 @@ def solve(
     """`start` is the result of a generator's chains, if they ran."""
     prior, (channels, height, width), y = job.prior, request.image_shape, request.measurements
     spec = request.sampler if isinstance(request.sampler, AnnealedLangevin) else REFINING_SAMPLER
-    learned = prior.model.manifest.channels
+    learned, effort = prior.model.manifest.channels, _effort(request, prior.model.manifest)
+    large = prior.large_denoiser if effort.large else None
     settings = Settings(
-        EFFORTS[request.effort],
+        effort,
         spec.chains,
         spec.steps,
         request.pixel_range if request.gain != "auto" else None,
         fills_range=prior.model.generator is not None,
         rows=sizes.batch_pixels // (height * width),
         corrector=learned if prior.corrector is not None and channels <= learned else 0,
+        denoiser=large,
     )
     stepped = start is not None and start.summary.resolved.refinement[0] == "residual"
     estimated = stepped and request.noise == "gaussian"  # by the residual step
-    job.work = len(y) * height * width * settings.effort.passes(spec.chains * spec.steps)
-    tile = min(sizes.tile_pixels, sizes.memory // 4 // prior.denoiser.bytes_per_pixel)
-    group, found = _group(request, sizes), []
+    job.work = len(y) * height * width * effort.passes(spec.chains * spec.steps)
+    widest = large or prior.denoiser
+    # A wider network takes longer over a pixel, and more memory.
+    pixels = sizes.tile_pixels * prior.denoiser.bytes_per_pixel // widest.bytes_per_pixel
+    tiles = Tiles(min(pixels, sizes.memory // 4 // widest.bytes_per_pixel), widest.margin)
+    group, found = _group(request, effort, sizes), []
     verdicts: list[Verdict] = []
     for first in range(0, len(y), group):
         some = slice(first, first + group)
         described = Description.of(request, job.arrays, first)
         ready, known = yield from operators.prepared(described)
-        readings, calibration = interpret(request, some, ready.operator, ready.to_real, known)
+        readings, calibration = yield from interpret(request, some, ready.operator, ready.to_real, known)
         if start is not None and estimated:
             readings = with_noise(readings, calibration, start.summary.resolved.noise_std[some])
+        passes = settings.spent(readings, start is not None).passes(spec.chains * spec.steps)
+        job.work = len(y) * (1 + ready.operator.is_complex) * tiles.pixels_read(height, width) * passes
         yield None
-
-        def on_progress(share: float, work: float = job.work * len(y[some]) / len(y)) -> None:
-            job.done += share * work
-
         random = torch.Generator(prior.device).manual_seed(stream_seed(request, 2, first))
         guess = None if start is None else _guess(start, some, prior.device)
         steps = recover(
-            ready.operator, known, readings, settings, random, on_progress, guess, _adaptation(job, first)
+            ready.operator, known, readings, settings, random, guess, _adaptation(job, effort, first)
         )
         if prior.model.generator is None:
-            steps = with_coarse_prior(steps, known.gain)
-        recovered = yield from in_pieces(steps, tile, prior.denoiser.margin)
+            steps = with_coarse_prior(steps, known)
+        recovered = yield from through(steps, tiles)
         if start is None:
             own = yield from _judged_readings(
                 described, readings._replace(target=recovered.target), operators
@@ -105,7 +115,7 @@ def solve(
                 verdicts.append(each._replace(explained=each.explained and (fine or each.uniform)))
         soft = torch.zeros_like(recovered.explained[:, 0])
         if start is not None and request.sensing.kind in MAY_BLUR and not ready.operator.multiplexes:
-            soft = yield from in_pieces(_too_soft(request, recovered, random), tile, prior.denoiser.margin)
+            soft = yield from through(_too_soft(request, recovered, random), tiles)
         found.append(Found.of(recovered, calibration, ready, soft))
         del recovered, readings
     heavy = y.shape[0] * math.prod(request.image_shape) > 4 * LIGHT
@@ -115,12 +125,17 @@ def solve(
     return result
 
 
-def _adaptation(job: Job, image: int) -> adaptation.Adaptation | None:
-    """A generator's denoiser already knows its narrow kind of image, and an imported one cannot learn."""
-    prior, network = job.prior, job.prior.model.denoiser
-    if _adapts(job.request) and prior.model.generator is None and isinstance(network, Denoiser):
-        return adaptation.Adaptation(network, prior.device, prior.dtype, stream_seed(job.request, 3, image))
-    return None
+def _adaptation(job: Job, effort: Effort, image: int) -> adaptation.Adaptation | None:
+    prior = job.prior
+    network = (prior.model.large_denoiser if effort.large else None) or prior.model.denoiser
+    if not effort.adapting or not isinstance(network, Denoiser):
+        return None
+
+    def on_work(pixels: float) -> None:
+        job.done += pixels
+
+    seed = stream_seed(job.request, 3, image)
+    return adaptation.Adaptation(network, prior.device, prior.dtype, seed, on_work, job.capture)
 
 
 def _too_soft(request: Request, recovered: Recovered, random: torch.Generator) -> Steps[Tensor]:
@@ -157,7 +172,7 @@ def judged_by_spectrum(
 ) -> JobSteps[list[Verdict]]:
     described = Description.of(request, arrays)
     ready, known = yield from operators.prepared(described)
-    readings, _ = interpret(request, slice(None), ready.operator, ready.to_real, known)
+    readings, _ = yield from interpret(request, slice(None), ready.operator, ready.to_real, known)
     return (yield from _judged_readings(described, readings, operators))
 
 

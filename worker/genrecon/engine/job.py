@@ -1,17 +1,18 @@
 """A job inside the engine: a generator from request to result, which asks for what is shared."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from genrecon.inverse.observed import Observed
 from genrecon.inverse.prior import Prior
+from genrecon.priors.learning import Capture
 from genrecon.schema.arrays import Upload
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
-from genrecon.solvers.steps import Pass
+from genrecon.solvers.steps import Call, Pass
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ class Sample(NamedTuple):
     observed: Observed
 
 
-JobSteps: TypeAlias = Generator[Compute | Sample | Pass | None, Any, T]
+JobSteps: TypeAlias = Generator[Compute | Sample | Pass | Call | None, Any, T]
 
 
 @dataclass(eq=False)
@@ -41,8 +42,10 @@ class Job:
     arrays: tuple[Upload, ...]
     prior: Prior
     nbytes: int  # what it holds at its largest
+    capture: Capture | None  # of CUDA graphs
     steps: JobSteps[Result] = field(init=False)
-    asked: Compute | Sample | Pass | None = None
+    asked: Compute | Sample | Pass | Call | None = None
+    ended: bool = False
     alone: bool = False  # a batch with this job in it has failed
     work: float = 1.0  # pixels that the denoiser is to pass over
     done: float = 0.0
@@ -51,6 +54,11 @@ class Job:
     @property
     def work_left(self) -> float:
         return max(0.0, self.work - self.done)
+
+
+class Attempt(Protocol):
+    def __call__(self, jobs: Sequence[Job], work: Callable[[], object], rows: int | None = None) -> bool:
+        """Does work for these jobs, and deals with its failure. Its memory grows with `rows`."""
 
 
 def stream_seed(request: Request, *path: int) -> int:

@@ -2,24 +2,18 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Protocol
 
 from genrecon.engine.batch import Batch
 from genrecon.engine.device import Sizes
 from genrecon.engine.graphs import Graphs
-from genrecon.engine.job import Job, Sample
+from genrecon.engine.job import Attempt, Job, Sample
 from genrecon.engine.pooling import pool_chains
 from genrecon.engine.refining import Finishing, Refiner
 from genrecon.engine.schedule import Claim, choose
 from genrecon.engine.waves import Part, Sampling, Wave
 from genrecon.schema.sampler import SamplerSpec
-
-
-class Attempt(Protocol):
-    def __call__(self, jobs: Sequence[Job], work: Callable[[], object], rows: int | None = None) -> bool:
-        """Does work for these jobs, and deals with its failure. Its memory grows with `rows`."""
 
 
 class LatentLanes:

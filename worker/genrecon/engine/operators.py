@@ -105,7 +105,8 @@ class Operators:
 
         ready = yield from self._cached(("prepared", described.key), make, described.size > LIGHT)
         if ready.responses is None:
-            ready.responses = yield from responses(ready.operator, self.device)
+            found = yield from responses(ready.operator, self.device)
+            ready.responses = ready.responses or found  # Another job may have been quicker.
         return ready, ready.responses
 
     def _cached(self, key: Hashable, make: Callable[[], V], heavy: bool) -> JobSteps[V]:

@@ -46,7 +46,7 @@ def solve(job: Job, operators: Operators, sizes: Sizes) -> JobSteps[Result]:
     offsets = np.full(len(request.measurements), request.offset if isinstance(request.offset, float) else 0.0)
     if request.offset == "auto":
         ready, known = yield from operators.prepared(Description.of(request, job.arrays))
-        offsets = interpret(request, slice(None), ready.operator, ready.to_real, known)[1].offset
+        offsets = (yield from interpret(request, slice(None), ready.operator, ready.to_real, known))[1].offset
     plain = request.model_copy(
         update={"measurements": request.measurements - offsets[:, None], "offset": 0.0}
     )
@@ -152,5 +152,5 @@ def held_bytes(request: Request, manifest: Manifest, sizes: Sizes) -> int:
         # On the device, and on the host while it is built.
         matrix += matrix_bytes(math.prod(sides), len(request.sensing.angles)) * 9 // 4
     activations = ACTIVATION_BYTES * min(len(request.measurements) * math.prod(sides), sizes.tile_pixels)
-    working = round(factor * imaging.working_bytes(request, sizes)) + activations
+    working = round(factor * imaging.working_bytes(request, manifest, sizes)) + activations
     return matrix + max(3 * result, result // 2 + working)

@@ -1,40 +1,48 @@
 """Cuts a solver's calls of the denoiser into pieces of bounded memory and time."""
 
 import math
-from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 from torch import Tensor
 
-from genrecon.solvers.steps import Pass, Steps, T, through
+from genrecon.solvers.steps import Pass, Steps
 
 
-def in_pieces(steps: Steps[T], pixels: int, margin: int) -> Steps[T]:
-    """The same steps, with no call over `pixels` positions. Tiles overlap by `margin` on each side."""
-    return through(steps, partial(_denoised, pixels=pixels, margin=margin))
+class Tiles(NamedTuple):
+    """A filter that leaves no pass over `pixels` positions. Tiles overlap by `margin` on each side."""
 
+    pixels: int
+    margin: int
 
-def _denoised(asked: Pass, pixels: int, margin: int) -> Steps[Tensor]:
-    planes, conditions, network = asked
-    rows, _, height, width = planes.shape
-    if rows * height * width <= pixels:
-        whole: Tensor = yield asked
-        return whole
-    down = _spans(height, max(math.isqrt(pixels), pixels // width), margin)
-    across = _spans(width, pixels // (down[0][0].stop - down[0][0].start), margin)
-    together = max(1, pixels // (height * width))
-    clean = None
-    for first, (read_down, kept_down), (read_across, kept_across) in product(
-        range(0, rows, together), down, across
-    ):
-        some = slice(first, first + together)
-        tile: Tensor = yield Pass(planes[some, :, read_down, read_across], conditions[some], network)
-        clean = tile.new_empty(rows, tile.shape[1], height, width) if clean is None else clean
-        clean[some, :, read_down, read_across][:, :, kept_down, kept_across] = tile[
-            :, :, kept_down, kept_across
-        ]
-    assert clean is not None
-    return clean
+    def __call__(self, asked: Pass) -> Steps[Tensor]:
+        planes, conditions, network = asked
+        rows, _, height, width = planes.shape
+        if rows * height * width <= self.pixels:
+            whole: Tensor = yield asked
+            return whole
+        together, clean = max(1, self.pixels // (height * width)), None
+        for first, (read_down, kept_down), (read_across, kept_across) in product(
+            range(0, rows, together), *self._grid(height, width)
+        ):
+            some = slice(first, first + together)
+            tile: Tensor = yield Pass(planes[some, :, read_down, read_across], conditions[some], network)
+            clean = tile.new_empty(rows, tile.shape[1], height, width) if clean is None else clean
+            clean[some, :, read_down, read_across][:, :, kept_down, kept_across] = tile[
+                :, :, kept_down, kept_across
+            ]
+        assert clean is not None
+        return clean
+
+    def pixels_read(self, height: int, width: int) -> int:
+        """In one pass over an image, overlaps included."""
+        return math.prod(
+            sum(read.stop - read.start for read, _ in axis) for axis in self._grid(height, width)
+        )
+
+    def _grid(self, height: int, width: int) -> tuple[list[tuple[slice, slice]], list[tuple[slice, slice]]]:
+        down = _spans(height, max(math.isqrt(self.pixels), self.pixels // width), self.margin)
+        return down, _spans(width, self.pixels // (down[0][0].stop - down[0][0].start), self.margin)
 
 
 def _spans(size: int, most: int, margin: int) -> list[tuple[slice, slice]]:

@@ -6,7 +6,7 @@ plausible images. The constants were tuned on Set14.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
@@ -15,8 +15,8 @@ from torch import Tensor
 from genrecon.operators import Operator
 from genrecon.schema.effort import RETUNED_AFTER, ROUNDS
 from genrecon.solvers import spectrum
-from genrecon.solvers.splitting import Problem, Split, advance, normals
-from genrecon.solvers.steps import Steps
+from genrecon.solvers.splitting import Problem, Split, advance, noises
+from genrecon.solvers.steps import Steps, rowwise
 
 # The denoiser's level where A sees everything, for a photograph of the usual amplitude.
 LEVEL, USUAL_AMPLITUDE = 0.1, 0.3
@@ -81,13 +81,16 @@ def _cycles(operator: Operator) -> tuple[Cycle, Cycle]:
 
 def seen_share(problem: Problem, random: torch.Generator) -> Steps[Tensor]:
     """[rows, 1]: the share of the image's dimensions that the measurements fix, by Hutchinson's estimator."""
-    operator = problem.operator
-    probe = torch.randn(1, *operator.shape, generator=random, device=problem.target.device).flatten(1).sign()
-    seen = operator.forward(probe).expand_as(problem.target)
-    dual = yield from operator.dual(
-        seen, problem.typical_noise / SEEN**2 + 1e-2, None, 2 * operator.iterations
-    )
-    share: Tensor = (seen * dual).sum(1, keepdim=True) / probe.numel()
+    probe = torch.randn(1, *problem.operator.shape, generator=random, device=problem.target.device)
+    seen = problem.operator.forward(probe.flatten(1).sign()).expand_as(problem.target)
+    return _share(problem._replace(target=seen))
+
+
+@rowwise
+def _share(probed: Problem) -> Steps[Tensor]:
+    operator, ridge = probed.operator, probed.typical_noise / SEEN**2 + 1e-2
+    dual = yield from operator.dual(probed.target, ridge, None, 2 * operator.iterations)
+    share: Tensor = (probed.target * dual).sum(1, keepdim=True) / math.prod(operator.shape)
     return share.clamp(1e-6, 1)
 
 
@@ -105,50 +108,78 @@ def retuned(first: Tensor, share: Tensor, error: Tensor) -> Tensor:
 
 def admm(
     problem: Problem,
+    known: spectrum.Responses,
     state: Split,
     level: Tensor,
     share: Tensor,
     cycles: int,
     random: torch.Generator,
-    on_round: Callable[[], None] = lambda: None,
     retune: Callable[[Solved], Steps[Tensor]] | None = None,
 ) -> Steps[Solved]:
     """The image is the average of the rounds. `retune` gives a new level from what has been found so far."""
-    progress = [turn / (ROUNDS - 1) for turn in range(ROUNDS)]
-    moved = drawn = noise = average = torch.zeros_like(state.image)
-    state, bright = state.at(level, power=2), spectrum.seen_brightness(problem.operator, level)
+    nothing = state.image.new_zeros(1, 1).expand_as(state.image)
+    course = _Course(state.at(level, power=2), nothing, nothing, nothing)
     for index in range(cycles):
         if retune is not None and index in RETUNED_AFTER:
-            level = yield from retune(Solved(average, state, level, share, index))
-        # Noisy readings bear no long steps.
-        exactness = level**2 / (problem.typical_noise + level**2)
-        cycle = _cycles(problem.operator)[min(index, 1)]
-        nominal = level if retune is None else level * (-cycle.drop * exactness**4).exp()
-        weights = [math.exp(cycle.recency * done**3) for done in progress]
-        step = (cycle.step * share.clamp(min=0.07) ** (-cycle.haste / 2)).minimum(cycle.longest / bright)
-        step = 1 + exactness * (step - 1)
-        # Polynomial-decay averaging forgets the first cycles.
-        newest = 3 / (index + 3)
-        average = (1 - newest) * average
-        for turn, (done, weight) in enumerate(zip(progress, weights, strict=True)):
-            height = cycle.last + (cycle.first - cycle.last) * (1 - done) * (1 - cycle.bend * done)
-            sigma = nominal * math.exp(height)
-            growth = sigma / state.sigma * math.exp(cycle.boost * (1 - done) ** 2)
-            state = state._replace(dual=growth * state.dual, sigma=sigma)
-            # Each round takes back the last one's noise, which would else add up at low frequencies.
-            fresh = normals(drawn, random).mul_(cycle.fresh * (1 - done**2) * sigma)
-            before, noise, drawn = noise, fresh - drawn, fresh
-            # The multipliers cancel that noise where A sees it.
-            expected = (state.image + moved).addcdiv_(noise.addcmul(before, growth, value=-1), step)
-            anchor, previous = state.image.add(moved, alpha=cycle.momentum).add_(noise), state.image
-            del before
-            state = yield from advance(problem, state, anchor, turn + 3 * index, expected, step)
-            moved = state.image - previous
-            average.add_(state.image, alpha=newest * weight / sum(weights))
-            on_round()
-    return Solved(average, state, level, share, cycles)
+            level = yield from retune(Solved(course.average, course.state, level, share, index))
+        white = noises(ROUNDS, nothing, random)
+        course = yield from _cycle(problem, known, course, level, share, white, index, retune is not None)
+    return Solved(course.average, course.state, level, share, cycles)
 
 
+class _Course(NamedTuple):
+    """What one cycle hands to the next."""
+
+    state: Split
+    moved: Tensor  # the image, in the last round
+    noise: Tensor  # added in the last round
+    average: Tensor
+
+
+@rowwise
+def _cycle(
+    problem: Problem,
+    known: spectrum.Responses,
+    course: _Course,
+    level: Tensor,
+    share: Tensor,
+    white: Iterable[Tensor],
+    index: int,
+    follows_error: bool,
+) -> Steps[_Course]:
+    state, moved, noise, average = course
+    progress = [turn / (ROUNDS - 1) for turn in range(ROUNDS)]
+    # Noisy readings bear no long steps.
+    exactness = level**2 / (problem.typical_noise + level**2)
+    cycle = _cycles(problem.operator)[min(index, 1)]
+    nominal = level * (-cycle.drop * exactness**4).exp() if follows_error else level
+    weights = [math.exp(cycle.recency * done**3) for done in progress]
+    step = (cycle.step * share.clamp(min=0.07) ** (-cycle.haste / 2)).minimum(
+        cycle.longest / known.brightness
+    )
+    step = 1 + exactness * (step - 1)
+    # Polynomial-decay averaging forgets the first cycles.
+    newest = 3 / (index + 3)
+    average, drawn = (1 - newest) * average, torch.zeros_like(level)
+    for turn, (done, weight, normal) in enumerate(zip(progress, weights, white, strict=True)):
+        height = cycle.last + (cycle.first - cycle.last) * (1 - done) * (1 - cycle.bend * done)
+        sigma = nominal * math.exp(height)
+        growth = sigma / state.sigma * math.exp(cycle.boost * (1 - done) ** 2)
+        state = state._replace(dual=growth * state.dual, sigma=sigma)
+        # Each round takes back the last one's noise, which would else add up at low frequencies.
+        fresh = normal * (cycle.fresh * (1 - done**2) * sigma)
+        before, noise, drawn = noise, fresh - drawn, fresh
+        # The multipliers cancel that noise where A sees it.
+        expected = (state.image + moved).addcdiv_(noise.addcmul(before, growth, value=-1), step)
+        anchor, previous = state.image.add(moved, alpha=cycle.momentum).add_(noise), state.image
+        del before
+        state = yield from advance(problem, state, anchor, turn + 3 * index, expected, step)
+        moved = state.image - previous
+        average.add_(state.image, alpha=newest * weight / sum(weights))
+    return _Course(state, moved, noise, average)
+
+
+@rowwise
 def consistent(problem: Problem, image: Tensor, sigma: Tensor) -> Steps[Tensor]:
     """Meets the measurements whose noise is far below the level, as the rounds would in the limit."""
     operator = problem.operator

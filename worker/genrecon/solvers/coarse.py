@@ -4,7 +4,8 @@ A network that learned on small crops errs there by a percent or so. ADMM repeat
 and where few readings oppose it, it costs up to 2 dB.
 """
 
-from functools import lru_cache
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -21,30 +22,36 @@ CUTOFF = 1 / 18
 SHRINK = 4
 # The share of the lowest frequencies from which the readings hold them in place.
 SEEN = 0.5
+# They last as long as their operator, whose CUDA graphs read them.
+_SPECTRA = WeakKeyDictionary[spectrum.Responses, tuple[Tensor, Tensor]]()
 
 
-def with_coarse_prior(steps: Steps[T], gain: Tensor) -> Steps[T]:
-    """The same steps, corrected unless A sees those frequencies anyway. `gain` is `Responses.gain`."""
-    return through(steps, _corrected) if gain[:2].mean() < SEEN else steps
+def with_coarse_prior(steps: Steps[T], known: spectrum.Responses) -> Steps[T]:
+    """The same steps, corrected unless A sees those frequencies anyway."""
+    return through(steps, _Corrected(known)) if known.gain[:2].mean() < SEEN else steps
 
 
-def _corrected(asked: Pass) -> Steps[Tensor]:
-    noisy, sigma, network = asked
-    clean: Tensor = yield asked
-    if network == "corrector":
-        return clean
-    _, channels, height, width = noisy.shape
-    grid = max(2, height // SHRINK), max(2, width // SHRINK)
-    power, share = _spectra((channels, *grid), noisy.device)
-    both = interpolate(torch.cat([noisy, clean]), grid, mode="area")
-    given, found = torch.fft.rfft2(spectrum.opponent(both)).chunk(2)
-    wanted = given / (1 + sigma.square()[:, None, None, None] / power)
-    change = spectrum.opponent(torch.fft.irfft2(share * (wanted - found), grid), inverse=True)
-    corrected: Tensor = interpolate(change, (height, width), mode="bilinear").add_(clean)
-    return corrected
+class _Corrected(NamedTuple):
+    known: spectrum.Responses
+
+    def __call__(self, asked: Pass) -> Steps[Tensor]:
+        noisy, sigma, network = asked
+        clean: Tensor = yield asked
+        if network == "corrector":
+            return clean
+        _, channels, height, width = noisy.shape
+        grid = max(2, height // SHRINK), max(2, width // SHRINK)
+        if self.known not in _SPECTRA:
+            _SPECTRA[self.known] = _spectra((channels, *grid), noisy.device)
+        power, share = _SPECTRA[self.known]
+        both = interpolate(torch.cat([noisy, clean]), grid, mode="area")
+        given, found = torch.fft.rfft2(spectrum.opponent(both)).chunk(2)
+        wanted = given / (1 + sigma.square()[:, None, None, None] / power)
+        change = spectrum.opponent(torch.fft.irfft2(share * (wanted - found), grid), inverse=True)
+        corrected: Tensor = interpolate(change, (height, width), mode="bilinear").add_(clean)
+        return corrected
 
 
-@lru_cache(8)
 def _spectra(shape: Shape, device: torch.device) -> tuple[Tensor, Tensor]:
     """On the coarse grid: the prior's power, which leaves the mean free, and the correction's share."""
     exponent = spectrum.EXPONENTS[1]

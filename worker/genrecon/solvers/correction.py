@@ -5,7 +5,6 @@ on random operators of every kind, which it tells apart only by the traits in it
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -60,9 +59,8 @@ def question(problem: Problem, gain: Tensor, solved: Solved, channels: int) -> P
 class Correction(NamedTuple):
     """How one group of images uses the network, which has that many `channels`."""
 
-    gain: Tensor
+    known: spectrum.Responses
     channels: int
-    on_round: Callable[[], None]
 
     def error(self, problem: Problem, solved: Solved) -> Steps[Tensor]:
         """[rows, 1]: the root mean square of the error that it foresees."""
@@ -80,14 +78,13 @@ class Correction(NamedTuple):
         glare = (solved.image.abs() > BRIGHTEST).float().mean(1, keepdim=True)
         familiar = (solved.share > LEAST_SHARE) & (glare < HIGHLIGHTS)
         image = solved.image + familiar * change.reshape(solved.image.shape)
-        variance = variance * (1 + UNSEEN_DETAIL * spectrum.seen_brightness(operator, variance))
+        variance = variance * (1 + UNSEEN_DETAIL * self.known.brightness)
         return (yield from admm.consistent(problem, image, solved.level)), variance
 
     def _foreseen(self, problem: Problem, solved: Solved, passes: int) -> Steps[tuple[Tensor, Tensor]]:
-        asked, total = question(problem, self.gain, solved, self.channels), solved.image.new_zeros(())
+        asked, total = question(problem, self.known.gain, solved, self.channels), solved.image.new_zeros(())
         for turn in range(passes):
             total = total + (yield from turned(asked, 7 * turn % 8))
-            self.on_round()
         levels = solved.level.repeat_interleave(len(total) // len(solved.level), 0)
         unit = USUAL_ERROR * levels[:, :, None, None]
         change, log_error = (total / passes).split([self.channels, 1], 1)

@@ -1,7 +1,5 @@
 """Posterior draws around the solver's image, and the standard deviation of each pixel."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
@@ -35,20 +33,14 @@ def draw(
     steps: int,
     rows: int,
     random: torch.Generator,
-    on_round: Callable[[], None],
 ) -> Steps[Tensor]:
     """[rows, chain, n]. At most `rows` chains run at once, or one of each image."""
     draws: list[Tensor] = []
     together = max(1, rows // len(sigma))
     for first in range(0, chains, together):
         count = min(together, chains - first)
-
-        def on_step(count: int = count) -> None:
-            for _ in range(count):
-                on_round()
-
         some, levels = problem.repeated(count), sigma.repeat(count, 1)
-        drawn = yield from annealed_langevin(some, state.repeated(count), levels, steps, random, on_step)
+        drawn = yield from annealed_langevin(some, state.repeated(count), levels, steps, random)
         draws += (yield from admm.consistent(some, drawn, levels)).chunk(count)
     return torch.stack(draws, 1)
 

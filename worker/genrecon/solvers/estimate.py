@@ -14,7 +14,7 @@ from genrecon.solvers import admm, likelihood, spectrum
 from genrecon.solvers.admm import Solved
 from genrecon.solvers.likelihood import Light, Variance
 from genrecon.solvers.splitting import Problem, Split
-from genrecon.solvers.steps import Steps, with_denoiser
+from genrecon.solvers.steps import Instead, Network, Steps, through
 from genrecon.solvers.units import above_zero
 
 # Noise with more than this share of the readings' variance cannot be told from a wrong operator.
@@ -31,20 +31,21 @@ class Estimate(NamedTuple):
 class Estimator:
     """The tensors are [rows, 1], on the denoiser's range."""
 
+    known: spectrum.Responses
     amplitude: Tensor  # of the Gaussian prior
     zero: Tensor  # [rows, n]: the image x = 0
     colour: float  # the factor of ADMM's level
     effort: Effort
     random: torch.Generator
-    on_round: Callable[[], None] = lambda: None
     highest: Tensor | float = math.inf  # level
     error: Callable[[Problem, Solved], Steps[Tensor]] | None = None  # a corrector's estimate
+    denoiser: Network | None = None  # for ADMM, in place of the model's
     adaptation: Adaptation | None = None  # for a single row
 
     def estimate(
-        self, problem: Problem, variance: Variance, state: Split, gain: Tensor, poisson: bool, unknown: bool
+        self, problem: Problem, variance: Variance, state: Split, poisson: bool, unknown: bool
     ) -> Steps[Estimate]:
-        """If the noise is `unknown`, `variance` is the start's. `gain` is `Responses.gain`."""
+        """If the noise is `unknown`, `variance` is the start's."""
         operator, updates = problem.operator, self.effort.noise_updates
         explained = torch.ones_like(self.amplitude, dtype=torch.bool)
         hasty = unknown and self.effort.cycles == 1 and not poisson
@@ -57,7 +58,7 @@ class Estimator:
             if likelihood.is_harmless(problem, trial.image, trial.level, light, self.random):
                 return Estimate(trial, variance, explained)
         fitted, state = yield from likelihood.fit_noise(
-            problem, variance, state, gain, self._fitting_level, updates, light, self.random, self.on_round
+            problem, variance, state, self.known, self._fitting_level, updates, light, self.random
         )
         found = (fitted.scale - (0 if unknown else 2 * variance.scale)) * variance.shape.mean(1, keepdim=True)
         signal = spectrum.flat_fit(operator, problem.target)[1].square().mean(1, keepdim=True)
@@ -76,29 +77,20 @@ class Estimator:
             return self.colour * admm.retuned(first, share, (yield from self.error(problem, solved)))
 
         floored = above_zero(problem, state.image, self.zero) if problem.bounds is None else problem
-        average, denoiser = torch.zeros_like(first), None
+        average, denoiser, level = torch.zeros_like(first), self.denoiser, self.colour * first
         for run in range(effort.runs):
             steps = admm.admm(
-                floored,
-                state,
-                self.colour * first,
-                share,
-                effort.cycles,
-                self.random,
-                self.on_round,
-                self.error and retune,
+                floored, self.known, state, level, share, effort.cycles, self.random, self.error and retune
             )
-            solved = yield from steps if denoiser is None else with_denoiser(steps, denoiser)
+            solved = yield from steps if denoiser is None else through(steps, Instead(denoiser))
             # A run counts for more, the further its denoiser has been adapted.
             recency = 1 if self.adaptation is None else 3
             average = average + (solved.image - average) * (recency / (run + recency))
-            image = yield from admm.consistent(problem, average, solved.level)
             if self.adaptation is not None and run + 1 < effort.runs:
-                images = image.view(-1, *problem.operator.image_shape)
-                denoiser = yield from self.adaptation.learn(
-                    images, solved.level[0], effort.adapting, self.on_round
-                )
-        return solved._replace(image=image)
+                images = yield from admm.consistent(problem, average, solved.level)
+                images = images.view(-1, *problem.operator.image_shape)
+                denoiser = yield from self.adaptation.learn(images, solved.level[0], effort.adapting)
+        return solved._replace(image=(yield from admm.consistent(problem, average, solved.level)))
 
     def _level(self, share: Tensor) -> Tensor:
         return admm.level(share, self.amplitude).clamp(max=self.highest)

@@ -9,7 +9,7 @@ from torch import Tensor
 from genrecon.operators import Operator
 from genrecon.solvers import spectrum
 from genrecon.solvers.splitting import Problem, Split, advance, normals
-from genrecon.solvers.steps import Steps
+from genrecon.solvers.steps import Steps, rowwise
 from genrecon.solvers.wiener import wiener
 
 # Standard errors from zero at which an offset is believed, if nobody asked for one.
@@ -58,7 +58,7 @@ class Variance(NamedTuple):
 
 def offset(
     operator: Operator, target: Tensor, constant: Tensor, known: spectrum.Responses
-) -> tuple[Tensor, Tensor]:
+) -> Steps[tuple[Tensor, Tensor]]:
     """The offset [rows, 1] by generalised least squares, and its standard error under the Gaussian prior.
 
     `constant` is the part of a constant y that no uniform image could give.
@@ -67,7 +67,7 @@ def offset(
     information = (weights @ constant.T).clamp(min=1e-30)
     rest = spectrum.flat_fit(operator, target)[1]
     value = rest @ weights.T / information
-    fitted = spectrum.fit(known, spectrum.periodogram(operator, rest - value * constant), None)
+    fitted = yield from spectrum.fit(operator, known, rest - value * constant, None)
     image = operator.adjoint(weights).reshape(1, *operator.shape)
     gain = spectrum.power(operator.shape, spectrum.EXPONENTS[1], target.device).sqrt()
     variance = (
@@ -137,26 +137,25 @@ def fit_noise(
     problem: Problem,
     variance: Variance,
     state: Split,
-    gain: Tensor,
+    known: spectrum.Responses,
     level: Callable[[Problem], Steps[Tensor]],
     updates: int,
     light: Light,
     random: torch.Generator,
-    on_round: Callable[[], None],
 ) -> Steps[tuple[Variance, Split]]:
     """Maximum marginal likelihood of `variance.scale` under the denoiser's prior, by Fisher scoring.
 
     ADMM's multipliers are sigma² K⁻¹ y, where K is the covariance of y under the linearised denoiser. A twin
     of each image, whose readings differ by a random probe, gives the traces of K⁻¹ and K⁻² for the score.
-    `state` is the Wiener estimate, and `gain` what that was made with.
+    `state` is the Wiener estimate.
     """
     probe = PROBE * variance.shape.sqrt() * normals(problem.target, random).sign()
-    response = yield from wiener(problem._replace(target=probe), gain, state.sigma, 4)
+    response = yield from wiener(problem._replace(target=probe), known, state.sigma, 4)
     least, most = 0 * variance.scale, torch.full_like(variance.scale, torch.inf)
     if problem.operator.direct:
         most = _in_flat_regions(problem.operator, state.removed, response.removed, light.pixels) * PROBE**2
         # Where nearly everything is measured the score is too flat to follow, and that bound is tight.
-        finest = gain.view(problem.operator.shape[0], -1)[:, -1].mean()
+        finest = known.gain.view(problem.operator.shape[0], -1)[:, -1].mean()
         least = NOISE_SHARE * finest**3 * most
         variance = variance._replace(scale=variance.scale.maximum(least))
         if light.poisson:
@@ -166,18 +165,15 @@ def fit_noise(
         part[len(probe) :] += change
     del state, response
     both = problem.repeated(2)._replace(target=torch.cat([problem.target, problem.target + probe]))
-    turn, caution = 0, CAUTION_IF_MULTIPLEXED if problem.operator.multiplexes else CAUTION
+    caution = CAUTION_IF_MULTIPLEXED if problem.operator.multiplexes else CAUTION
     caution = CAUTION if light.poisson else caution  # Photon noise is known to be there.
     for done in range(1, 2 * updates):
         # A higher level passes noise off as the image, so this one rises less with the noise than ADMM's own.
         sigma = yield from level(problem._replace(noise=variance.total / 4))
         both = both._replace(noise=variance.total.repeat(2, 1))
         twins = twins.at(sigma.repeat(2, 1), power=2, copies=2)
-        for _ in range(2):
-            twins = yield from advance(both, twins, twins.image, turn)
-            turn += 1
-            on_round()
-            on_round()
+        for turn in (2 * done - 2, 2 * done - 1):
+            twins = yield from _round(both, twins, turn)
         dual, other = twins.dual.chunk(2)
         slope = (other - dual) / PROBE
         score = caution * variance.shape * dual.square() - sigma.square() * slope * probe / PROBE
@@ -193,6 +189,11 @@ def fit_noise(
         if done >= updates and not unsettled.any():
             break
     return variance, Split(*(part.chunk(2)[0].clone() for part in twins))
+
+
+@rowwise
+def _round(problem: Problem, state: Split, turn: int) -> Steps[Split]:
+    return advance(problem, state, state.image, turn)
 
 
 def is_harmless(

@@ -14,6 +14,7 @@ from genrecon.schema.request import Request
 from genrecon.solvers import likelihood, spectrum
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.recover import Readings
+from genrecon.solvers.steps import Steps
 
 # The usual values of white, at which a scene and not the detector may have been clipped.
 WHITES = (1.0, 255.0, 65535.0)
@@ -35,7 +36,7 @@ def interpret(
     operator: Operator,
     to_real: Callable[[Array], tuple[Array, float]],
     known: spectrum.Responses,
-) -> tuple[Readings, Calibration]:
+) -> Steps[tuple[Readings, Calibration]]:
     y, device = request.measurements[images], known.noise.device
     offset = np.full(len(y), request.offset if isinstance(request.offset, float) else 0.0)
     gain = request.gain if isinstance(request.gain, float) else 1.0
@@ -54,7 +55,7 @@ def interpret(
         else:
             unused = clipped
     if plain and not averaging and not isinstance(request.offset, float):
-        found = _offset(operator, known, target, constant, asked=request.offset == "auto")
+        found = yield from _offset(operator, known, target, constant, asked=request.offset == "auto")
         target, offset = target - found, unit * found[:, 0].cpu().numpy()
 
     mean_reading = abs(y.real.mean(1) - offset) + 1e-30
@@ -81,9 +82,9 @@ def with_noise(readings: Readings, calibration: Calibration, noise_std: list[flo
 
 def _offset(
     operator: Operator, known: spectrum.Responses, target: Tensor, constant: Tensor, asked: bool
-) -> Tensor:
+) -> Steps[Tensor]:
     size = target.square().mean(1, keepdim=True).sqrt().clamp(min=1e-30)
-    value, error = likelihood.offset(operator, (target / size).float(), constant, known)
+    value, error = yield from likelihood.offset(operator, (target / size).float(), constant, known)
     believed = value.abs() > (1.0 if asked else likelihood.CLEAR) * error + 1e-5
     return torch.where(believed, size * value, 0)
 

@@ -1,7 +1,6 @@
 """From readings to an image with error bars: the Wiener estimate, the noise, ADMM, then posterior draws."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from genrecon.solvers.estimate import Estimator
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.splitting import Problem, Split
 from genrecon.solvers.start import find_start
-from genrecon.solvers.steps import Steps
+from genrecon.solvers.steps import Network, Steps
 from genrecon.solvers.units import PixelRange, Units
 
 # From a generator's estimate, ADMM's level is at most this many times its error, and that of the draws just
@@ -36,6 +35,7 @@ class Settings:
     fills_range: bool = False  # the denoiser was trained on images that span `pixel_range`
     rows: int = 1  # how many images' chains may run at once
     corrector: int = 0  # the channels of the model's corrector, if it has one for these images
+    denoiser: Network | None = None  # for ADMM, in place of the model's
 
     def spent(self, readings: "Readings", warm: bool) -> Effort:
         """A known noise is estimated only as a check, unless time is short or a generator made one."""
@@ -94,16 +94,10 @@ def recover(
     readings: Readings,
     settings: Settings,
     random: torch.Generator,
-    on_progress: Callable[[float], None] = lambda share: None,
     guess: Guess | None = None,
     adaptation: Adaptation | None = None,
 ) -> Steps[Recovered]:
-    """`on_progress` is told each further share of the work that is done."""
     effort, unknown = settings.spent(readings, guess is not None), bool(readings.variance.scale.isnan().any())
-
-    def on_round() -> None:
-        on_progress(1 / effort.passes(settings.chains * settings.steps))
-
     units, problem, variance, amplitude, state, unused = yield from _posed(
         operator, known, readings, settings
     )
@@ -116,11 +110,13 @@ def recover(
         )
 
     colour = admm.COLOUR_LEVEL if operator.shape[0] == 3 and not settings.fills_range else 1.0
-    correction = Correction(known.gain, settings.corrector, on_round) if settings.corrector else None
+    correction = Correction(known, settings.corrector) if settings.corrector else None
     error = correction and correction.error
-    estimator = Estimator(amplitude, units.zero, colour, effort, random, on_round, highest, error, adaptation)
+    estimator = Estimator(
+        known, amplitude, units.zero, colour, effort, random, highest, error, settings.denoiser, adaptation
+    )
     solved, variance, explained = yield from estimator.estimate(
-        problem, variance, state, known.gain, readings.poisson, unknown
+        problem, variance, state, readings.poisson, unknown
     )
     problem = problem._replace(noise=variance.total)
     image, state, level, foreseen = solved.image, solved.state, solved.level / colour, None
@@ -137,7 +133,6 @@ def recover(
         settings.steps,
         settings.rows,
         random,
-        on_round,
     )
     std = error_bars.spread(operator, image, draws, units.zero)
     if foreseen is not None:

@@ -5,6 +5,7 @@ through the operator. Whittle's likelihood then gives the prior's amplitude and 
 """
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -12,8 +13,9 @@ from torch import Tensor
 
 from genrecon.inverse.dct import cosines
 from genrecon.operators import Operator
+from genrecon.operators.backend import scatter_add
 from genrecon.schema.base import Shape
-from genrecon.solvers.steps import Steps
+from genrecon.solvers.steps import Steps, rowwise
 
 # The power of natural images falls as frequency to about the middle one of these exponents.
 EXPONENTS = (1.8, 2.4, 3.0)
@@ -68,12 +70,6 @@ def _uniform(operator: Operator, like: Tensor) -> tuple[Tensor, Tensor]:
     return ones, operator.precondition(ones, like.new_full((1, 1), RIDGE))
 
 
-def seen_brightness(operator: Operator, like: Tensor) -> Tensor:
-    """[1, 1]: the share of a uniform image that A sees. It is nearly 1 under 0/1 patterns, however few."""
-    ones, weights = _uniform(operator, like)
-    return (ones @ weights.T / math.prod(operator.shape)).clamp(1e-6, 1)
-
-
 def flat_fit(operator: Operator, target: Tensor) -> tuple[Tensor, Tensor]:
     """The brightness [rows, 1] of the uniform image that fits best, and what it leaves of the target."""
     ones, weights = _uniform(operator, target)
@@ -93,8 +89,7 @@ def _rings(images: Tensor) -> Tensor:
     down, across = (_taper(side, images.device) for side in (height, width))
     energy = torch.fft.rfft2(opponent(images) * (down[:, None] * across), norm="ortho").abs().square()
     band = band_of(frequencies(height, width, images.device), shape).flatten()
-    total = energy.new_zeros(*energy.shape[:2], _bands(shape))
-    rings: Tensor = total.index_add_(2, band, energy.flatten(2)).flatten(1)
+    rings: Tensor = scatter_add(energy.flatten(2).flatten(0, 1), band, _bands(shape)).view(len(images), -1)
     return rings
 
 
@@ -113,7 +108,8 @@ def _taper(side: int, device: torch.device) -> Tensor:
     return torch.sin(math.pi / 2 * (8 * torch.minimum(place, 1 - place)).clamp(max=1)).square()
 
 
-class Responses(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Responses:
     """An operator's periodograms, which do not depend on y."""
 
     noise: Tensor  # [bands], of white noise of unit variance
@@ -121,6 +117,7 @@ class Responses(NamedTuple):
     gain: Tensor  # [bands]: the share of each that A sees
     signal: Tensor  # [exponents, bands], of draws from the prior
     examples: Tensor  # [2, m]: the readings of white noise, and of one such draw
+    brightness: Tensor  # [1, 1]: the share of a uniform image that A sees; nearly 1 under any 0/1 patterns
 
 
 def responses(operator: Operator, device: torch.device) -> Steps[Responses]:
@@ -141,8 +138,15 @@ def responses(operator: Operator, device: torch.device) -> Steps[Responses]:
         examples += [readings[0]] * (exponent == EXPONENTS[1])
         yield None
     gain = (signal[0] / (_rings(white).mean(0) + 1e-9)).clamp(max=1)
+    ones, weights = _uniform(operator, gain)
+    brightness = (ones @ weights.T / n).clamp(1e-6, 1)
     return Responses(
-        noise + 1e-9 * noise.max(), signal[0], gain, torch.stack(signal[1:]), torch.stack(examples)
+        noise + 1e-9 * noise.max(),
+        signal[0],
+        gain,
+        torch.stack(signal[1:]),
+        torch.stack(examples),
+        brightness,
     )
 
 
@@ -153,8 +157,11 @@ class SpectrumFit(NamedTuple):
     least_noise: Tensor  # the lowest variance that fits
 
 
-def fit(known: Responses, observed: Tensor, declared: Tensor | None) -> SpectrumFit:
-    """From the periodograms [rows, bands] of what `flat_fit` leaves, and the noise's variance if known."""
+@rowwise
+def fit(operator: Operator, known: Responses, rest: Tensor, declared: Tensor | None) -> Steps[SpectrumFit]:
+    """From what `flat_fit` leaves of the target, and the noise's variance if known."""
+    observed = periodogram(operator, rest)
+    yield None
     weight = known.counts.clamp(max=MOST_WEIGHT)
     observed = observed + 1e-12 * observed.amax(1, keepdim=True) + 1e-30
     ratios = torch.cat([observed.new_zeros(1), torch.logspace(-9, 4, 79, device=observed.device)])

@@ -1,5 +1,6 @@
 """The step that ADMM and annealed Langevin dynamics share: correct the denoiser's input, then denoise."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ LEAST_RIDGE = 1e-6
 LARGEST_REMOVED = 0.6
 # In levels, how far beyond its bounds the denoiser's input may lie.
 OVERSHOOT = 3.0
+MOST_ROUNDS_AHEAD, MOST_DRAWN_AHEAD = 32, 2**23
 
 
 class Problem(NamedTuple):
@@ -114,6 +116,13 @@ def turned(asked: Pass, turn: int) -> Steps[Tensor]:
     clean: Tensor = yield asked._replace(planes=images.mT if transposed else images)
     clean = clean.mT if transposed else clean
     return clean.flip(flips) if flips else clean
+
+
+def noises(count: int, like: Tensor, random: torch.Generator) -> Iterable[Tensor]:
+    """White noise for that many rounds. If it is small it is drawn now, so that the rounds can be shared."""
+    if count <= MOST_ROUNDS_AHEAD and count * like.numel() <= MOST_DRAWN_AHEAD:
+        return normals(like.expand(count, *like.shape), random).unbind()
+    return (normals(like, random) for _ in range(count))
 
 
 def normals(like: Tensor, random: torch.Generator) -> Tensor:

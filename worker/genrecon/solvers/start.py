@@ -36,7 +36,7 @@ def find_start(
     declared = None if unknown else variance.total.mean(1, keepdim=True)
     for attempt in range(4):
         rest = spectrum.flat_fit(operator, target)[1]
-        fitted = spectrum.fit(known, spectrum.periodogram(operator, rest), declared)
+        fitted = yield from spectrum.fit(operator, known, rest, declared)
         amplitude = fitted.amplitude.clamp(min=1e-12)
         first = fitted.least_noise.maximum(FIRST_NOISE * amplitude)
         trial = variance._replace(scale=first) if unknown else variance
@@ -45,7 +45,7 @@ def find_start(
                 known=trial.known + likelihood.UNUSED * unused, shape=trial.shape * ~unused
             )
         problem = Problem(operator, target, trial.total)
-        state = yield from wiener(problem, known.gain, spectrum.WHITE * amplitude.sqrt(), iterations)
+        state = yield from wiener(problem, known, spectrum.WHITE * amplitude.sqrt(), iterations)
         if attempt == 3:
             break
         predicted, spread = operator.forward(state.image), rest.square().mean(1, keepdim=True).sqrt()

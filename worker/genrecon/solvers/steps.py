@@ -1,14 +1,15 @@
 """A solver is a Python generator. It pauses whenever it needs the denoiser, and between long computations.
 
-Its caller owns the loop, so the engine can batch the denoiser's work across jobs, share time and cancel.
+Its caller owns the loop, so the engine can batch work across jobs, share time and cancel.
 """
 
 from collections.abc import Callable, Generator
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, TypeVarTuple
 
 from torch import Tensor
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 Network: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -21,7 +22,7 @@ class Pass(NamedTuple):
 
     planes: Tensor  # [rows, C, H, W]
     conditions: Tensor  # [rows, ...]
-    network: Literal["denoiser", "corrector"] | Network = "denoiser"  # or a denoiser of the job's own
+    network: Literal["denoiser", "corrector"] | Network = "denoiser"  # or another denoiser
 
     def chosen(self, denoiser: Network | None, corrector: Network | None) -> Network | None:
         if callable(self.network):
@@ -29,17 +30,48 @@ class Pass(NamedTuple):
         return denoiser if self.network == "denoiser" else corrector
 
 
-Steps: TypeAlias = Generator[Pass | None, Any, T]
+class Call(NamedTuple):
+    """Offers a call of a `rowwise` function. The answer is its result, or None for the asker to make it."""
+
+    function: Callable[..., "Steps[Any]"]
+    arguments: tuple[Any, ...]
+    filters: tuple["Filter", ...] = ()
+
+    def steps(self) -> "Steps[Any]":
+        steps = self.function(*self.arguments)
+        for each in self.filters:
+            steps = through(steps, each)
+        return steps
 
 
-def with_denoiser(steps: Steps[T], denoiser: Network) -> Steps[T]:
-    """The same steps, with another denoiser in place of the model's."""
+Steps: TypeAlias = Generator[Pass | Call | None, Any, T]
+# Stands between a solver and the networks. Named tuples compare by value, so their calls can be shared.
+Filter: TypeAlias = Callable[[Pass], Steps[Tensor]]
 
-    def answered(asked: Pass) -> Steps[Tensor]:
-        output: Tensor = yield asked._replace(network=denoiser) if asked.network == "denoiser" else asked
+
+def rowwise(function: Callable[[*Arguments], Steps[T]]) -> Callable[[*Arguments], Steps[T]]:
+    """Marks steps that the engine may run for several jobs at once, or replay as a CUDA graph.
+
+    Every tensor among the arguments and results, which may be nested tuples, has one row for each image, and
+    rows do not affect each other. The steps draw no random numbers, change no argument, and neither read a
+    tensor's values nor make one from the host's.
+    """
+
+    def offered(*arguments: *Arguments) -> Steps[T]:
+        answer: T | None = yield Call(function, arguments)
+        return (yield from function(*arguments)) if answer is None else answer
+
+    return offered
+
+
+class Instead(NamedTuple):
+    """A filter that puts another denoiser in place of the model's."""
+
+    denoiser: Network
+
+    def __call__(self, asked: Pass) -> Steps[Tensor]:
+        output: Tensor = yield asked._replace(network=self.denoiser) if asked.network == "denoiser" else asked
         return output
-
-    return through(steps, answered)
 
 
 def run(steps: Steps[T], denoiser: Network | None = None, corrector: Network | None = None) -> T:
@@ -51,17 +83,21 @@ def run(steps: Steps[T], denoiser: Network | None = None, corrector: Network | N
         except StopIteration as end:
             result: T = end.value
             return result
-        network = asked and asked.chosen(denoiser, corrector)
-        answer = network(asked.planes, asked.conditions) if asked and network else None
+        answer = None
+        if isinstance(asked, Pass) and (network := asked.chosen(denoiser, corrector)):
+            answer = network(asked.planes, asked.conditions)
 
 
-def through(steps: Steps[T], answered: Callable[[Pass], Steps[Tensor]]) -> Steps[T]:
+def through(steps: Steps[T], answered: Filter) -> Steps[T]:
     """The same steps, with each pass of a network going through `answered`."""
     answer: Any = None
     try:
         while True:
             asked = steps.send(answer)
-            answer = (yield None) if asked is None else (yield from answered(asked))
+            if isinstance(asked, Pass):
+                answer = yield from answered(asked)
+            else:
+                answer = yield asked and asked._replace(filters=(*asked.filters, answered))
     except StopIteration as end:
         result: T = end.value
         return result

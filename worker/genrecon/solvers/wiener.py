@@ -13,17 +13,15 @@ from genrecon.operators.base import evened
 from genrecon.operators.conjugate_gradients import conjugate_gradients
 from genrecon.solvers import spectrum
 from genrecon.solvers.splitting import Problem, Split
-from genrecon.solvers.steps import Steps
+from genrecon.solvers.steps import Steps, rowwise
 
 # The field is periodic on a grid this much larger than the image, which keeps opposite edges apart.
 MARGIN = 16
 
 
-def wiener(problem: Problem, gain: Tensor, sigma: Tensor, iterations: int) -> Steps[Split]:
-    """`gain` is `Responses.gain`, and `sigma` [rows, 1] the white part's size.
-
-    The estimate is image + removed.
-    """
+@rowwise
+def wiener(problem: Problem, known: spectrum.Responses, sigma: Tensor, iterations: int) -> Steps[Split]:
+    """`sigma` [rows, 1] is the white part's size. The estimate is image + removed."""
     operator, rows, device = problem.operator, len(sigma), sigma.device
     channels, height, width = operator.shape
     grid = next_fast_len(height + MARGIN, real=True), next_fast_len(width + MARGIN, real=True)
@@ -31,7 +29,8 @@ def wiener(problem: Problem, gain: Tensor, sigma: Tensor, iterations: int) -> St
     typical, weight = evened(ridge)
 
     precision = spectrum.WHITE**2 / spectrum.power((channels, *grid), spectrum.EXPONENTS[1], device)
-    seen = gain.view(channels, -1)[:, spectrum.band_of(spectrum.frequencies(*grid, device), operator.shape)]
+    bands = spectrum.band_of(spectrum.frequencies(*grid, device), operator.shape)
+    seen = known.gain.view(channels, -1)[:, bands]
     whitening = (precision + seen / (1 + typical[:, :, None, None])).rsqrt()
     # rfft2 keeps one of each pair of opposite frequencies, which must then count twice in a dot product.
     column = torch.arange(grid[1] // 2 + 1, device=device)

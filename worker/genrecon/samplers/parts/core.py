@@ -88,11 +88,8 @@ class Sampler(ABC, Generic[S]):
         """The next state, and whether each chain moved as proposed (bool, [chain, 1])."""
 
 
-def tree_map(function: Callable[..., Tensor], tree: T, *others: T) -> T:
-    """Apply a function to every tensor of nested tuples and dicts.
-
-    PyTorch's own takes a sixth of the time of a small batch's step.
-    """
+def tree_map(function: Callable[..., object], tree: T, *others: T) -> T:
+    """Apply a function to every leaf of nested tuples and dicts, several times faster than PyTorch does."""
     nodes: tuple[Any, ...] = (tree, *others)
     if isinstance(tree, dict):
         return cast(T, {key: tree_map(function, *(node[key] for node in nodes)) for key in tree})
