@@ -17,6 +17,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy.ndimage import gaussian_filter
 from skimage.data import shepp_logan_phantom
 from skimage.transform import resize
+from torch import Tensor
 
 from benchmarks import peers
 from benchmarks.scenes import (
@@ -56,6 +57,13 @@ class Problem:
         images = solve()
         return psnr(images.clip(0, 1), self.truth), (time.perf_counter() - start) / len(images)
 
+    def _denoised(self, noisy: Tensor, sigma: Tensor) -> Tensor:
+        """On a GPU the peers' passes are replayed as graphs too."""
+        denoiser, graphs = self.engine.warm("natural").denoiser, self.engine.graphs
+        kind, pixels = (denoiser, noisy.shape), noisy[0, 0].numel()
+        replayed = graphs and graphs.repeat(kind, len(noisy), pixels, denoiser, lambda: (noisy, sigma))
+        return denoiser(noisy, sigma) if replayed is None else replayed
+
     def ours(self, effort: str) -> tuple[float, float]:
         fields = {"shape": self.truth.shape[1:], "noise_std": self.noise, "effort": effort, "seed": 0}
         request = Request(model="natural", measurements=self.y, sensing=self.sensing, **fields)
@@ -65,18 +73,17 @@ class Problem:
         if method == "total variation":
             steps = peers.total_variation(self.operator, self.y, **settings)
             return self._timed(lambda: next(islice(steps, rounds, None)))
-        solve, denoiser = (
-            peers.dpir if method == "DPIR" else peers.diffpir,
-            self.engine.warm("natural").denoiser,
-        )
+        solve = peers.dpir if method == "DPIR" else peers.diffpir
         noise = self.noise / self.operator.scale
-        return self._timed(partial(solve, denoiser, self.operator, self.y, noise, rounds, **settings))
+        return self._timed(partial(solve, self._denoised, self.operator, self.y, noise, rounds, **settings))
 
 
 def curves(engine: Engine, tuning: Array, truth: Array, name: str) -> dict[str, list[tuple[float, float]]]:
     """Each method's dB and seconds an image, at rising effort."""
     trial, problem = Problem(engine, tuning, name), Problem(engine, truth, name)
-    problem.ours("fast")
+    for effort in ("fast", "normal") * 2 if engine.graphs else ("fast",):  # Graphs come with the second job.
+        problem.ours(effort)
+    problem.peer("DPIR", 3, GRIDS["DPIR"][0])
     found = {"genrecon": [problem.ours(effort) for effort in ("fast", "normal")]}
     for method, grid in GRIDS.items():
         best = max(grid, key=lambda settings: trial.peer(method, max(24, ROUNDS[method][0]), settings)[0])

@@ -1,6 +1,7 @@
 """Speed at real size, warm: by image size, by operator, and through each interface."""
 
 import argparse
+import copy
 import json
 import subprocess
 import sys
@@ -13,10 +14,10 @@ from typing import Any
 
 import httpx
 import numpy as np
-import sigpy.mri
 import torch
 from matplotlib.cbook import get_sample_data
 from PIL import Image
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.scenes import operator_for, print_table, psnr, usual_operators
 from genrecon.cli.local import local_server
@@ -29,6 +30,7 @@ from genrecon.schema.arrays import Array
 from genrecon.schema.request import Request
 
 Row = list[object]
+GPU = torch.cuda.is_available()
 
 
 def photograph(height: int, width: int, mode: str = "L") -> Array:
@@ -40,8 +42,11 @@ def photograph(height: int, width: int, mode: str = "L") -> Array:
 
 
 def timed(work: Callable[[], object], repeats: int = 1) -> float:
+    """The median. On a GPU, two runs come first, since the second captures the graphs."""
     seconds = []
-    for _ in range(repeats):
+    for _ in range(2 * GPU):
+        work()
+    for _ in range(max(repeats, 3 * GPU)):
         start = time.perf_counter()
         work()
         seconds.append(time.perf_counter() - start)
@@ -76,6 +81,9 @@ def sizes(client: Client) -> Iterator[Row]:
             submission.result()
 
     yield ["the same in 64 jobs", timed(lambda: apart("fast")), timed(lambda: apart("normal"))]
+    if GPU:
+        y, fields = blocks(photograph(256, 256))
+        yield ["64 jobs of 256²", timed(lambda: apart("fast")), timed(lambda: apart("normal"))]
     yield ["2048², colour", sent(photograph(2048, 2048, "RGB"), 1, effort="fast"), ""]
 
 
@@ -89,7 +97,39 @@ def precisions() -> Iterator[Row]:
         yield [str(dtype), timed(partial(solve, fast), 3), timed(partial(solve, normal)), quality]
 
 
+def denoisers(engine: Engine) -> Iterator[Row]:
+    """A full batch of 256² images, against the library's product of two large matrices."""
+    prior, device = engine.warm("natural"), engine.device
+
+    def each(work: Callable[[], torch.Tensor]) -> float:
+        count = 20 if GPU else 2
+        return timed(lambda: float([work().flatten()[0] for _ in range(count)][-1]), 3) / count
+
+    square = torch.randn(*[8192 if GPU else 2048] * 2, device=device, dtype=prior.dtype)
+    peak = 2 * len(square) ** 3 / each(lambda: square @ square)
+    noisy = torch.randn(engine.sizes.batch_pixels // 256**2, 3, 256, 256, device=device)
+    sigma = noisy.new_full((len(noisy),), 0.2)
+    for name in ("denoiser", "large_denoiser"):
+        network = getattr(prior.model, name)
+        with FlopCounterMode(display=False) as counter:
+            network(torch.zeros(1, 3, 256, 256), torch.ones(1))
+        plain = copy.deepcopy(network).to(device, prior.dtype, memory_format=torch.channels_last)
+        seconds, unfused = (
+            each(partial(run, noisy, sigma)) / len(noisy) for run in (getattr(prior, name), plain)
+        )
+        rate = counter.get_total_flops() / seconds
+        yield [
+            name,
+            1e3 * unfused,
+            1e3 * seconds,
+            f"{rate / 1e12:.3g} of {peak / 1e12:.3g}",
+            f"{rate / peak:.0%}",
+        ]
+
+
 def operators(engine: Engine) -> Iterator[Row]:
+    import sigpy.mri
+
     image, lines = photograph(256, 256), np.zeros((256, 256), bool)
     lines[::4] = lines[116:140] = True
     maps = sigpy.mri.birdcage_maps((8, 256, 256))
@@ -103,11 +143,14 @@ def operators(engine: Engine) -> Iterator[Row]:
             request = Request(
                 model="natural", shape=(1, 256, 256), measurements=y, sensing=sensing, effort=effort
             )
-            return timed(lambda: engine.reconstruct(request, *arrays))
+            start = time.perf_counter()
+            engine.reconstruct(request, *arrays)
+            return time.perf_counter() - start
 
-        first, fast, before = solve("fast"), solve("fast"), engine.denoising_seconds
-        normal = solve("normal")
-        yield [name, first, fast, normal, f"{1 - (engine.denoising_seconds - before) / normal:.0%}"]
+        first, fast, before = solve("fast"), timed(partial(solve, "fast")), engine.denoising_seconds
+        normal = timed(partial(solve, "normal"))
+        outside = "" if GPU else f"{1 - (engine.denoising_seconds - before) / normal:.0%}"
+        yield [name, first, fast, normal, outside]
 
 
 def interfaces(engine: Engine, client: Client, url: str) -> Iterator[Row]:
@@ -136,13 +179,19 @@ def interfaces(engine: Engine, client: Client, url: str) -> Iterator[Row]:
             yield [f"{side}²", *(timed(way, repeats) for way in ways)]
 
 
+PARTS = ("sizes", "operators", "interfaces", "precisions", "denoisers")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", default=["sizes", "operators", "interfaces", "precisions"])
+    parser.add_argument("--only", nargs="+", default=PARTS)
     only, engine = parser.parse_args().only, Engine()
     if "operators" in only:
         header = ["256², in the library", "`fast`, first", "`fast`", "`normal`", "outside the denoiser"]
         print_table(header, operators(engine))
+    if "denoisers" in only:
+        header = ["ms an image", "plain PyTorch", "ours", "TFLOP/s", "share of the matrix rate"]
+        print_table(header, denoisers(engine))
     if "precisions" in only:
         print_table(["256², in the library", "`fast`", "`normal`", "`normal`, dB"], precisions())
     if not {"sizes", "interfaces"} & set(only):

@@ -1,23 +1,31 @@
 """The usual methods for large images: total variation, and deepinv's DPIR and DiffPIR with our denoiser."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from benchmarks.baselines import chambolle_pock
+from genrecon.engine.device import choose_device
 from genrecon.operators import Operator
 from genrecon.schema.arrays import Array
 from genrecon.solvers.steps import run
 
 Denoiser = Callable[[Tensor, Tensor], Tensor]
+DEVICE = choose_device("auto")
+
+
+@cache
+def _placed(operator: Operator) -> Operator:
+    return operator.to(DEVICE)
 
 
 def normalised(operator: Operator, y: Array) -> tuple[Operator, Tensor]:
-    """The operator for tensors, and the readings [images, m] in its units."""
+    """The operator on the device, and the readings [images, m] in its units."""
     target = operator.to_real(np.atleast_2d(y))[0] / operator.scale
-    return operator.to(torch.device("cpu")), torch.tensor(target, dtype=torch.float32)
+    return _placed(operator), torch.tensor(target, dtype=torch.float32, device=DEVICE)
 
 
 def total_variation(operator: Operator, y: Array, weight: float) -> Iterator[Array]:
@@ -37,7 +45,7 @@ def total_variation(operator: Operator, y: Array, weight: float) -> Iterator[Arr
         return images + operator.adjoint(multipliers)
 
     for image in chambolle_pock(start, proximal, primal, 0.99 / (8 * primal)):
-        yield image.numpy()
+        yield image.cpu().numpy()
 
 
 def _physics(operator: Operator, noise: float):
@@ -46,13 +54,13 @@ def _physics(operator: Operator, noise: float):
 
     class Physics(deepinv.physics.LinearPhysics):
         def prox_l2(self, z: Tensor, y: Tensor, gamma: float, **_: object) -> Tensor:
-            ridge = (1 / torch.as_tensor(gamma, dtype=torch.float32).flatten()[0] + 1e-6).expand(len(y), 1)
+            ridge = (1 / torch.as_tensor(gamma).to(y).flatten()[0] + 1e-6).expand(len(y), 1)
             return operator.solve(y, z.flatten(1), ridge, 10).view_as(z)
 
     return Physics(
         A=lambda x, **_: operator.forward(x.flatten(1)),
         A_adjoint=lambda y, **_: operator.adjoint(y).view(-1, *operator.shape),
-        noise_model=deepinv.physics.GaussianNoise(noise),
+        noise_model=deepinv.physics.GaussianNoise(noise).to(DEVICE),
     )
 
 
@@ -62,7 +70,7 @@ class _OnUnitRange(torch.nn.Module):
         self.denoiser = denoiser
 
     def forward(self, x: Tensor, sigma: float | Tensor, **_: object) -> Tensor:
-        levels = 2 * torch.as_tensor(sigma, dtype=torch.float32).flatten().expand(len(x))
+        levels = 2 * torch.as_tensor(sigma).to(x).flatten().expand(len(x))
         return (self.denoiser(2 * x - 1, levels) + 1) / 2
 
 
@@ -90,7 +98,7 @@ def dpir(
         params_algo={"stepsize": ((levels / noise) ** 2 / weight).tolist(), "g_param": levels.tolist()},
         max_iter=rounds,
     )
-    return solver(target, _physics(operator, noise)).numpy()
+    return solver(target, _physics(operator, noise)).cpu().numpy()
 
 
 @torch.no_grad()
@@ -102,6 +110,12 @@ def diffpir(
     operator, target = normalised(operator, y)
     noise = max(noise, 1e-3)
     solver = deepinv.sampling.DiffPIR(
-        _OnUnitRange(denoiser), deepinv.optim.L2(), sigma=noise, max_iter=rounds, zeta=zeta, lambda_=weight
+        _OnUnitRange(denoiser),
+        deepinv.optim.L2(),
+        sigma=noise,
+        max_iter=rounds,
+        zeta=zeta,
+        lambda_=weight,
+        device=DEVICE,
     )
-    return solver(target, _physics(operator, noise), seed=0).numpy()
+    return solver(target, _physics(operator, noise), seed=0).cpu().numpy()

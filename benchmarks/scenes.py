@@ -125,7 +125,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         print(
             "|",
-            " | ".join(f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in row),
+            " | ".join(
+                f"{cell:.{3 if 0 < cell < 0.2 else 2}f}" if isinstance(cell, float) else str(cell)
+                for cell in row
+            ),
             "|",
             flush=True,
         )

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, pad
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from genrecon.priors.networks import UNet
+from genrecon.priors.networks import Block, UNet
 
 # Features are [batch, H, W, C], and a descriptor needs rows of a multiple of 16 bytes.
 ALIGNED = 8
@@ -161,8 +161,9 @@ class FusedUNet:
     def __init__(self, network: UNet) -> None:
         self._enter, self._leave = Layer(network.enter), Layer(network.leave)
         self._down, self._up = list(map(Layer, network.down)), list(map(Layer, network.up))
-        self._blocks = [(Layer(block.first), Layer(block.second)) for block in network.blocks]
-        gains = [block.gain for block in network.blocks]
+        blocks = [block for block in network.blocks if isinstance(block, Block)]
+        self._blocks = [(Layer(block.first), Layer(block.second)) for block in blocks]
+        gains = [block.gain for block in blocks]
         self._gains = torch.cat([each.weight for each in gains]), torch.cat([1 + each.bias for each in gains])
         self._widths, self._outputs = [each.out_features for each in gains], network.leave.out_channels
 

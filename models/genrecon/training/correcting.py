@@ -115,8 +115,9 @@ class Correcting(Task):
             own = yield from asking.error(problem, solved)
             return own * (ELSEWHERE * normals(own, random)).exp()
 
-        cycles = int(stream.choice([1, 2, correction.MOST_CYCLES], p=[0.25, 0.2, 0.55]))
-        colour, effort = admm.COLOUR_LEVEL if operator.shape[0] == 3 else 1, Effort(0, 6, cycles, 1)
+        cycles = int(stream.choice([1, 2, correction.MOST_CYCLES], p=[0.4, 0.15, 0.45]))
+        effort = Effort(0, 6, cycles, 1, brief=cycles == 1 and stream.random() < 0.7)
+        colour = admm.COLOUR_LEVEL if operator.shape[0] == 3 else 1
         estimator = Estimator(known, amplitude, _zero(truth, stream), colour, effort, random, error=error)
         start = run(wiener(problem, known, spectrum.WHITE * amplitude.sqrt(), effort.wiener_iterations))
         keep(run(with_coarse_prior(estimator.solve(problem, start), known), self._denoiser, self._asked))

@@ -91,15 +91,13 @@ def image_report(
     if start is not None and start.summary.resolved.refinement[0] == "residual":
         # Each step knows something that the other does not, so the one that is surer of itself counts more.
         earlier_std = start.std.reshape(std.shape)
-        own, other = (
-            np.square(each, dtype=np.float64).mean(1, keepdims=True) ** 2 for each in (std, earlier_std)
-        )
-        share = (own / (own + other + 1e-300)).clip(max=0.5).astype(np.float32)
+        own, other = (np.square(each, dtype=np.float64).mean(1, keepdims=True) for each in (std, earlier_std))
+        share = (own**2 / (own**2 + other**2 + 1e-300)).clip(max=0.5).astype(np.float32)
         images = images + share * (start.images.reshape(images.shape) - images)
         # Draws this short miss a thumbnail's coarse uncertainty, and the residual step misses ADMM's gain.
         # So the total is their geometric mean, and a pixel is in doubt if either says so.
         either = np.hypot(std, earlier_std, dtype=np.float64)
-        size = (own * other) ** (1 / 8) / (np.square(either).mean(1, keepdims=True) ** 0.5 + 1e-150)
+        size = (own * other) ** 0.25 / (np.square(either).mean(1, keepdims=True) ** 0.5 + 1e-150)
         std = (size * either).astype(np.float32)
     errors = np.square(std, dtype=np.float64).mean(1).tolist()
     known = request.noise_std is not None

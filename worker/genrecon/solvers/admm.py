@@ -29,6 +29,8 @@ SEEN = 0.1
 ERRORS_A_LEVEL = 2.9
 # An estimate of the error moves the level by this power of its ratio, and by no more than this factor.
 TRUST, LARGEST_MOVE = 0.75, 2.5
+# Of the level, for a lone round.
+LONE_LEVEL = 0.5
 
 
 class Solved(NamedTuple):
@@ -38,7 +40,7 @@ class Solved(NamedTuple):
     state: Split
     level: Tensor  # [rows, 1]
     share: Tensor  # [rows, 1]
-    cycles: int
+    cycles: float
 
 
 class Cycle(NamedTuple):
@@ -125,6 +127,13 @@ def admm(
         white = noises(ROUNDS, nothing, random)
         course = yield from _cycle(problem, known, course, level, share, white, index, retune is not None)
     return Solved(course.average, course.state, level, share, cycles)
+
+
+def one_round(problem: Problem, state: Split, level: Tensor, share: Tensor) -> Steps[Solved]:
+    """Enough for a corrector to go on from, if the Wiener estimate already holds the coarse image."""
+    state = state.at(LONE_LEVEL * level, power=2)
+    state = yield from advance(problem, state, state.image, 0)
+    return Solved(state.image, state, level, share, 1 / ROUNDS)
 
 
 class _Course(NamedTuple):

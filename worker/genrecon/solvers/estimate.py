@@ -78,6 +78,9 @@ class Estimator:
 
         floored = above_zero(problem, state.image, self.zero) if problem.bounds is None else problem
         average, denoiser, level = torch.zeros_like(first), self.denoiser, self.colour * first
+        if effort.brief and self.error and spectrum.only_smooths(problem.operator, self.known):
+            solved = yield from admm.one_round(floored, state, level, share)
+            return solved._replace(image=(yield from admm.consistent(problem, solved.image, level)))
         for run in range(effort.runs):
             steps = admm.admm(
                 floored, self.known, state, level, share, effort.cycles, self.random, self.error and retune

@@ -30,6 +30,8 @@ MOST_WEIGHT = 24.0
 DOUBT = 4.0
 # Of the back-projection, for an operator of unit norm.
 RIDGE = 1e-3
+# In cycles a pixel, where the coarse image ends.
+COARSE = 1 / 16
 
 
 def frequencies(height: int, width: int, device: torch.device) -> Tensor:
@@ -148,6 +150,14 @@ def responses(operator: Operator, device: torch.device) -> Steps[Responses]:
         torch.stack(examples),
         brightness,
     )
+
+
+def only_smooths(operator: Operator, known: Responses) -> bool:
+    """Whether A passes the coarse image whole, and loses only detail."""
+    if operator.multiplexes or operator.has_spectral_gaps or not operator.direct:
+        return False
+    coarse = int(band_of(torch.tensor(COARSE), operator.shape)) + 1
+    return bool(known.gain.view(operator.shape[0], -1)[:, :coarse].mean() > 0.9)
 
 
 class SpectrumFit(NamedTuple):

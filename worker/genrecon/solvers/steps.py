@@ -4,7 +4,7 @@ Its caller owns the loop, so the engine can batch work across jobs, share time a
 """
 
 from collections.abc import Callable, Generator
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, TypeVarTuple
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, TypeVarTuple
 
 from torch import Tensor
 
@@ -45,8 +45,12 @@ class Call(NamedTuple):
 
 
 Steps: TypeAlias = Generator[Pass | Call | None, Any, T]
-# Stands between a solver and the networks. Named tuples compare by value, so their calls can be shared.
-Filter: TypeAlias = Callable[[Pass], Steps[Tensor]]
+
+
+class Filter(Protocol):
+    """Stands between a solver and the networks. Named tuples compare by value, so jobs can share them."""
+
+    def __call__(self, asked: Pass, /) -> Steps[Tensor]: ...
 
 
 def rowwise(function: Callable[[*Arguments], Steps[T]]) -> Callable[[*Arguments], Steps[T]]:

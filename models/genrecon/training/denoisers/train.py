@@ -59,7 +59,7 @@ def train_denoiser(
     channels = network.enter.in_channels
     if colours > channels:
         raise InputError("the denoiser to start from is grey, and the pictures are not; give --grey")
-    best = large and trainable(large)
+    best = trainable(large) if large else None
     if best is not None and best.enter.in_channels != channels:
         raise InputError("one denoiser is grey and the other colour; name another model in --large")
     inputs = {"images": f"{len(pictures)} {digest(pictures)}", "from": base and base.hash}
