@@ -27,6 +27,8 @@ from genrecon.training.tasks import unet_optimisers
 
 HIGHEST_RATE = 6e-4
 INSTRUMENTS, COLOUR_SHARE = 1024, 0.2
+# Of the solves under an instrument that only smooths: those of one round, which cost little.
+BRIEF_SHARE = 0.5
 # The spread of the log of a whole image's error around that of a crop.
 ELSEWHERE = 0.4
 # Solving takes far longer than learning, so each solved crop is learned from this often, among the last few.
@@ -66,7 +68,7 @@ class Correcting(Task):
         stream = np.random.default_rng(int(torch.randint(2**62, (), generator=random, device=random.device)))
         self._credit -= 1
         if self._credit < 0:
-            some = images[: math.ceil(SOLVED_TOGETHER * len(images)), :, :CORRECTOR_CROP, :CORRECTOR_CROP]
+            some = images[:, :, :CORRECTOR_CROP, :CORRECTOR_CROP]
             self._examples += (solved := self._solved(some, stream, random))
             self._credit += REUSE * len(solved) / len(images)
             del self._examples[: -REMEMBERED * len(images)]
@@ -95,6 +97,8 @@ class Correcting(Task):
     @torch.no_grad()
     def _solved(self, images: Tensor, stream: np.random.Generator, random: torch.Generator) -> list[Example]:
         operator, known, exact = self._instrument(int(stream.integers(INSTRUMENTS)), images[0])
+        brief = spectrum.only_smooths(operator, known) and stream.random() < BRIEF_SHARE
+        images = images if brief else images[: math.ceil(SOLVED_TOGETHER * len(images))]
         truth = _as_scene(images, operator, stream, random)
         problem = _posed(truth, operator, exact, stream, random)
         amplitude = admm.USUAL_AMPLITUDE * (0.8 * normals(problem.noise, random) - 0.3).exp()
@@ -115,8 +119,8 @@ class Correcting(Task):
             own = yield from asking.error(problem, solved)
             return own * (ELSEWHERE * normals(own, random)).exp()
 
-        cycles = int(stream.choice([1, 2, correction.MOST_CYCLES], p=[0.4, 0.15, 0.45]))
-        effort = Effort(0, 6, cycles, 1, brief=cycles == 1 and stream.random() < 0.7)
+        cycles = int(stream.choice([1, 2, correction.MOST_CYCLES], p=[0.3, 0.2, 0.5]))
+        effort = Effort(0, 6, cycles, 1, brief=brief)
         colour = admm.COLOUR_LEVEL if operator.shape[0] == 3 else 1
         estimator = Estimator(known, amplitude, _zero(truth, stream), colour, effort, random, error=error)
         start = run(wiener(problem, known, spectrum.WHITE * amplitude.sqrt(), effort.wiener_iterations))
