@@ -12,7 +12,7 @@ from genrecon.engine.graphs import Graphs
 from genrecon.inverse import grouped_matmul
 from genrecon.inverse.basis import DenseBasis, Grouped
 from genrecon.priors.denoiser import on_device
-from genrecon.priors.fused import FusedUNet
+from genrecon.priors.fused import fuse
 from genrecon.priors.networks import Corrector, Denoiser
 from tests.engine.test_batching import mixed_jobs
 from tests.parts import CPU, Linear, Models, run_all
@@ -45,7 +45,9 @@ def fused_agrees(network, shape, device):
         block.second.reset_parameters()
     planes, conditions = torch.randn(shape), torch.randn(shape[0], network.level[0].in_features)
     placed = on_device(network, device, torch.float16)
-    placed.fused = FusedUNet(placed)
+    placed.fused = None
+    fuse(placed)
+    assert placed.fused is not None
     got, wanted = placed.mapped(planes.to(device), conditions.to(device)), network.mapped(planes, conditions)
     assert (got.cpu() - wanted).norm() < 3e-3 * wanted.norm()
 

@@ -56,9 +56,9 @@ def on_device(network: UNet, device: torch.device, dtype: torch.dtype) -> UNet:
     # The fused kernels need the tensor memory accelerator, which came with Hopper.
     recent = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0)
     if recent and dtype.itemsize == 2 and network.width % 8 == 0:
-        from genrecon.priors.fused import FusedUNet
+        from genrecon.priors.fused import fuse
 
-        placed.fused = FusedUNet(placed)
+        fuse(placed)
     return placed
 
 

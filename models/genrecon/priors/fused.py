@@ -4,6 +4,7 @@ The library's convolutions leave the bias, gain, residual and activation to kern
 those takes about as long as a narrow convolution. Here they are applied before the result is stored.
 """
 
+import logging
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,8 @@ from genrecon.priors.networks import Block, UNet
 
 # Features are [batch, H, W, C], and a descriptor needs rows of a multiple of 16 bytes.
 ALIGNED = 8
+
+log = logging.getLogger(__name__)
 
 
 @triton.jit(do_not_specialize=["downs", "acrosses", "outputs", "depth"])  # type: ignore[untyped-decorator]
@@ -189,3 +192,20 @@ class FusedUNet:
         made = self._leave(block(features, False, True).activated, activated=False).plain
         assert made is not None
         return made.permute(0, 3, 1, 2)[:, : self._outputs]
+
+
+def fuse(network: UNet) -> None:
+    """Switches a frozen network to these kernels, if on its device they agree with the library's."""
+    weight, side = network.enter.weight, 3 << len(network.down)
+    planes = torch.arange(2 * weight.shape[1] * side**2, device=weight.device).sin().view(2, -1, side, side)
+    level = planes.flatten()[:128].view(2, 64).to(weight.dtype).abs() / 8
+    try:
+        fused, wanted = FusedUNet(network), network.convolved(planes, level).float()
+        if not (fused(planes, level) - wanted).norm() <= 0.03 * wanted.norm():
+            raise RuntimeError("they disagree with the library's")
+    except torch.OutOfMemoryError:
+        raise
+    except Exception:  # Triton raises many kinds, such as where there is no C compiler.
+        log.warning("No fused convolutions; the denoiser runs more slowly", exc_info=True)
+    else:
+        network.fused = fused

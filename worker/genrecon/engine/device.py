@@ -90,11 +90,14 @@ class Sizes:
         return cls(rows, min(rows, 32), 10, 2**13, 2**17, 544**2, memory or min(total // 3, 2**33))
 
 
-def prepare(device: torch.device) -> None:
+def prepare(device: torch.device, on_compiled: Callable[[], object]) -> None:
     """Process-wide settings that the engine's results, speed or memory depend on."""
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, str(CACHED_CONVOLUTIONS))
     if device.type == "cuda":
+        import triton
+
+        triton.knobs.runtime.jit_post_compile_hook = lambda **_: on_compiled()
         torch.cuda.set_device(device)
         # Accept steps need true single precision, and exact repeats need deterministic convolutions.
         torch.backends.cudnn.allow_tf32 = False

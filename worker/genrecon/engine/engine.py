@@ -4,6 +4,7 @@ import logging
 import math
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
@@ -57,7 +58,9 @@ class Engine:
         dtype: torch.dtype | None = None,
     ) -> None:
         self.device = choose_device(device)
-        prepare(self.device)
+        # A model's kernels can take longer to compile than a lease lasts, so each counts as a sign of work.
+        beat = weakref.WeakMethod(self._beat)
+        prepare(self.device, lambda: (alive := beat()) and alive())
         self.registry = registry or Registry()
         self.sizes = Sizes.of(self.device, rows, memory)
         graphs = Graphs(CudaCapture(), self.sizes.memory // 4) if self.device.type == "cuda" else None
@@ -132,7 +135,7 @@ class Engine:
     def submit(self, key: str, request: Request, *arrays: Upload, owner: str = "") -> None:
         """Accepts a job. Its one outcome, good or bad, comes from `advance`."""
         self.cancel(key)
-        self._pulse = time.monotonic()
+        self._beat()
         try:
             prior = self.warm(request.model)
             request = request.resolved(prior.model.manifest)
@@ -159,7 +162,7 @@ class Engine:
     @torch.no_grad()
     def advance(self) -> list[Outcome]:
         """Does one short turn of work, and returns the jobs that have ended."""
-        self._pulse = time.monotonic()
+        self._beat()
         if self._later and len(self._later) == len(self._jobs) and not self._outcomes:
             wait(self._later, 0.02, FIRST_COMPLETED)
         for future in [future for future in self._later if future.done()]:
@@ -207,6 +210,9 @@ class Engine:
         for job in list(self._jobs.values()):
             self._forget(job)
         self._threads.close()
+
+    def _beat(self) -> None:
+        self._pulse = time.monotonic()
 
     def _turn(self) -> None:
         """Owners share the device's time equally, and so do each owner's lanes."""
