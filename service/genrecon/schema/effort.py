@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 # Passes of the denoiser in one cycle of ADMM, and in one update of the noise: two rounds of two twins.
 ROUNDS, UPDATE_PASSES = 8, 4
-# The numbers of cycles after which a corrector's estimate of the error sets the level of the next ones.
+# The numbers of cycles after which a corrector's estimate of the error sets the level of the next ones,
+# and the denoiser is adapted.
 RETUNED_AFTER = (1, 3)
 
 
@@ -15,18 +16,18 @@ class Effort(NamedTuple):
     corrections: int  # passes of the corrector, each in another orientation
     brief: bool = False  # where A only smooths the image, one round and the corrector take ADMM's place
     runs: int = 1  # of ADMM from the same start, which are averaged
-    adapting: int = 0  # passes' worth of adapting the denoiser to the image, between two runs
+    adapting: int = 0  # passes' worth of adapting the denoiser to the image, each time
     large: bool = False  # ADMM uses the model's large denoiser, if it has one
 
     def passes(self, draw_steps: int) -> int:
         """About how often a network passes over each image, given the steps of all its chains."""
-        retunings = sum(done < self.cycles for done in RETUNED_AFTER) * bool(self.corrections)
-        runs = (ROUNDS * self.cycles + retunings) * self.runs + self.adapting * (self.runs - 1)
+        retunings = sum(done < self.cycles for done in RETUNED_AFTER)
+        runs = self.runs * (ROUNDS * self.cycles + retunings * (bool(self.corrections) + self.adapting))
         return UPDATE_PASSES * self.noise_updates + runs + self.corrections + draw_steps
 
 
 EFFORTS = {
     "fast": Effort(1, 6, 1, 1),
     "normal": Effort(3, 10, 6, 1),
-    "best": Effort(3, 10, 6, 8, runs=4, adapting=40, large=True),
+    "best": Effort(3, 10, 6, 8, runs=4, adapting=20, large=True),
 }

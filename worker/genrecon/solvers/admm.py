@@ -16,7 +16,7 @@ from genrecon.operators import Operator
 from genrecon.schema.effort import RETUNED_AFTER, ROUNDS
 from genrecon.solvers import spectrum
 from genrecon.solvers.splitting import Problem, Split, advance, noises
-from genrecon.solvers.steps import Steps, rowwise
+from genrecon.solvers.steps import Instead, Network, Steps, rowwise, through
 
 # The denoiser's level where A sees everything, for a photograph of the usual amplitude.
 LEVEL, USUAL_AMPLITUDE = 0.1, 0.3
@@ -41,6 +41,12 @@ class Solved(NamedTuple):
     level: Tensor  # [rows, 1]
     share: Tensor  # [rows, 1]
     cycles: float
+
+
+class Tuning(NamedTuple):
+    level: Tensor  # [rows, 1]
+    denoiser: Network | None  # in place of the model's
+    follows_error: bool = False  # the level is from a corrector's estimate of the error
 
 
 class Cycle(NamedTuple):
@@ -112,21 +118,22 @@ def admm(
     problem: Problem,
     known: spectrum.Responses,
     state: Split,
-    level: Tensor,
+    tuning: Tuning,
     share: Tensor,
     cycles: int,
     random: torch.Generator,
-    retune: Callable[[Solved], Steps[Tensor]] | None = None,
+    retune: Callable[[Solved], Steps[Tuning]],
 ) -> Steps[Solved]:
-    """The image is the average of the rounds. `retune` gives a new level from what has been found so far."""
+    """The image is the average of the rounds. `retune` is given what has been found so far."""
     nothing = state.image.new_zeros(1, 1).expand_as(state.image)
-    course = _Course(state.at(level, power=2), nothing, nothing, nothing)
+    course = _Course(state.at(tuning.level, power=2), nothing, nothing, nothing)
     for index in range(cycles):
-        if retune is not None and index in RETUNED_AFTER:
-            level = yield from retune(Solved(course.average, course.state, level, share, index))
+        if index in RETUNED_AFTER:
+            tuning = yield from retune(Solved(course.average, course.state, tuning.level, share, index))
         white = noises(ROUNDS, nothing, random)
-        course = yield from _cycle(problem, known, course, level, share, white, index, retune is not None)
-    return Solved(course.average, course.state, level, share, cycles)
+        steps = _cycle(problem, known, course, tuning.level, share, white, index, tuning.follows_error)
+        course = yield from steps if tuning.denoiser is None else through(steps, Instead(tuning.denoiser))
+    return Solved(course.average, course.state, tuning.level, share, cycles)
 
 
 def one_round(problem: Problem, state: Split, level: Tensor, share: Tensor) -> Steps[Solved]:

@@ -11,10 +11,10 @@ from torch import Tensor
 from genrecon.priors.adaptation import Adaptation
 from genrecon.schema.effort import Effort
 from genrecon.solvers import admm, likelihood, spectrum
-from genrecon.solvers.admm import Solved
+from genrecon.solvers.admm import Solved, Tuning
 from genrecon.solvers.likelihood import Light, Variance
 from genrecon.solvers.splitting import Problem, Split
-from genrecon.solvers.steps import Instead, Network, Steps, through
+from genrecon.solvers.steps import Network, Steps
 from genrecon.solvers.units import above_zero
 
 # Noise with more than this share of the readings' variance cannot be told from a wrong operator.
@@ -70,29 +70,32 @@ class Estimator:
     def solve(self, problem: Problem, state: Split) -> Steps[Solved]:
         """The image under the noise that `problem` has."""
         share, effort = (yield from admm.seen_share(problem, self.random)), self.effort
-        first = self._level(share)
-
-        def retune(solved: Solved) -> Steps[Tensor]:
-            assert self.error is not None
-            return self.colour * admm.retuned(first, share, (yield from self.error(problem, solved)))
-
+        first, denoiser = self._level(share), self.denoiser
         floored = above_zero(problem, state.image, self.zero) if problem.bounds is None else problem
-        average, denoiser, level = torch.zeros_like(first), self.denoiser, self.colour * first
+        average, level, run = torch.zeros_like(first), self.colour * first, 0
         if effort.brief and self.error and spectrum.only_smooths(problem.operator, self.known):
             solved = yield from admm.one_round(floored, state, level, share)
             return solved._replace(image=(yield from admm.consistent(problem, solved.image, level)))
-        for run in range(effort.runs):
-            steps = admm.admm(
-                floored, self.known, state, level, share, effort.cycles, self.random, self.error and retune
-            )
-            solved = yield from steps if denoiser is None else through(steps, Instead(denoiser))
-            # A run counts for more, the further its denoiser has been adapted.
-            recency = 1 if self.adaptation is None else 3
-            average = average + (solved.image - average) * (recency / (run + recency))
-            if self.adaptation is not None and run + 1 < effort.runs:
-                images = yield from admm.consistent(problem, average, solved.level)
+
+        def retune(solved: Solved) -> Steps[Tuning]:
+            nonlocal denoiser
+            level = solved.level
+            if self.error is not None:
+                level = self.colour * admm.retuned(first, share, (yield from self.error(problem, solved)))
+            if self.adaptation is not None:
+                newest = solved.cycles / (solved.cycles + run * effort.cycles)
+                images = yield from admm.consistent(problem, average.lerp(solved.image, newest), level)
                 images = images.view(-1, *problem.operator.image_shape)
-                denoiser = yield from self.adaptation.learn(images, solved.level[0], effort.adapting)
+                denoiser = yield from self.adaptation.learn(images, level[0], effort.adapting)
+            return Tuning(level, denoiser, self.error is not None)
+
+        for run in range(effort.runs):
+            solved = yield from admm.admm(
+                floored, self.known, state, Tuning(level, denoiser), share, effort.cycles, self.random, retune
+            )
+            # A run counts for more, the further its denoiser has been adapted.
+            recency = 1 if self.adaptation is None else 2
+            average = average.lerp(solved.image, recency / (run + recency))
         return solved._replace(image=(yield from admm.consistent(problem, average, solved.level)))
 
     def _level(self, share: Tensor) -> Tensor:
