@@ -5,7 +5,6 @@ The estimate shows the image's own textures and sharpness, which a prior for all
 """
 
 import copy
-import math
 from collections.abc import Callable, Generator
 from contextlib import nullcontext
 
@@ -51,8 +50,8 @@ class Adaptation:
         """Goes on learning from [parts, C, H, W], for about as long as that many passes over them take."""
         pixels = images[:, 0].numel()
         # A step has a forward and a backward pass, and the latter costs two.
-        each = math.ceil(pixels / (3 * BATCH * CROP**2))
-        for step in range(steps := passes * each):
+        each = max(1, pixels / (3 * BATCH * CROP**2))
+        for step in range(steps := round(passes * each)):
             set_rates([self._optimiser], step, steps, WARM_UP)
             crops = torch.stack([_crop(images, self._places) for _ in range(BATCH)])
             spread, noise = (

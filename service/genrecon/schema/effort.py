@@ -27,7 +27,7 @@ class Effort(NamedTuple):
 
 
 EFFORTS = {
-    "fast": Effort(1, 6, 1, 1),
+    "fast": Effort(1, 6, 1, 1, brief=True),
     "normal": Effort(3, 10, 6, 1),
-    "best": Effort(3, 10, 6, 8, runs=4, adapting=20, large=True),
+    "best": Effort(3, 10, 6, 8, runs=4, adapting=30, large=True),
 }

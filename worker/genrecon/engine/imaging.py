@@ -36,14 +36,20 @@ LIVE_ARRAYS = 30
 LARGEST_COMPARED = 2**23
 # The kinds of operator whose blur may be declared too narrow.
 MAY_BLUR = ("convolution", "matrix")
+# MRI gains most from an adapted denoiser, so it gets one by default, unless it has too few pixels to pay.
+MRI_ADAPTING, LEAST_ADAPTED = 15, 160**2
 # Of the draws that give the error bars after a generator's chains.
 REFINING_SAMPLER = AnnealedLangevin(steps=6, chains=2)
 
 
 def _effort(request: Request, manifest: Manifest) -> Effort:
     """A generator's denoiser already knows its narrow kind of image, and an imported one cannot learn."""
-    learns = manifest.generator is None and isinstance(manifest.denoiser, DenoiserSpec)
-    return EFFORTS[request.effort] if learns else EFFORTS[request.effort]._replace(adapting=0)
+    effort, (_, height, width) = EFFORTS[request.effort], request.image_shape
+    if manifest.generator is not None or not isinstance(manifest.denoiser, DenoiserSpec):
+        return effort._replace(adapting=0)
+    if request.effort == "normal" and request.sensing.kind == "fourier" and height * width >= LEAST_ADAPTED:
+        return effort._replace(adapting=MRI_ADAPTING)
+    return effort
 
 
 def _group(request: Request, effort: Effort, sizes: Sizes) -> int:
