@@ -1,15 +1,15 @@
-"""`effort: best` adapts a copy of the denoiser to each image."""
+"""A copy of the denoiser is adapted to each image at `effort: best`, and under MRI by default."""
 
 import numpy as np
 import pytest
 import torch
 
-from genrecon.engine import Engine
+from genrecon.engine import Engine, imaging
 from genrecon.priors.adaptation import Adaptation
 from genrecon.priors.networks import Denoiser
 from genrecon.schema.effort import EFFORTS
 from genrecon.solvers.steps import run
-from tests.engine.test_any_size import photograph, solved
+from tests.engine.test_any_size import CASES, photograph, solved
 from tests.parts import CPU
 
 SHORT_BEST = EFFORTS["best"]._replace(cycles=2, runs=2, adapting=3)
@@ -47,3 +47,18 @@ def test_one_jobs_adaptation_reaches_no_other_job(models, monkeypatch):
         for _ in range(2)
     )
     np.testing.assert_array_equal(first, second)
+
+
+def test_by_default_mri_alone_is_adapted_to_and_its_progress_ends_near_one(models, monkeypatch):
+    monkeypatch.setattr(imaging, "LEAST_ADAPTED", 64**2)
+    monkeypatch.setattr(imaging, "MRI_ADAPTING", 2)
+    engine, learn, lessons, shown = Engine(models, "cpu"), Adaptation.learn, [], []
+    monkeypatch.setattr(Adaptation, "learn", lambda *given: lessons.append(1) or learn(*given))
+    end = Engine._end
+    monkeypatch.setattr(
+        Engine, "_end", lambda *given: shown.append(given[1].done / given[1].work) or end(*given)
+    )
+    solved(engine, *CASES["blocks"], effort="normal", noise_std=0)
+    assert not lessons
+    solved(engine, *CASES["fourier"], effort="normal", noise_std=0)
+    assert len(lessons) == 2 and shown == pytest.approx([1, 1], abs=0.05)

@@ -344,3 +344,16 @@ def test_the_corrector_changes_no_image_unlike_those_it_learned_on(share, peak, 
     steps = correction.corrected(problem, Solved(image, state, one, share * one, 1), 1)
     found, _ = run(steps, corrector=lambda *_: (torch.arange(16.0) % 2).expand(1, 2, 16, 16))
     assert ((found - image).abs().max() > 0.05) == applied
+
+
+def test_at_fast_a_blur_takes_three_passes_and_stays_near_the_default(models):
+    engine, passes = Engine(models, "cpu"), []
+    prior, fields = engine.warm("natural"), {"change": noisy(0.005), "noise_std": 0.005}
+    for network in (prior.denoiser.network, prior.corrector):
+        network.register_forward_pre_hook(lambda *_: passes.append(1))
+    fast = solved(engine, *CASES["blur"], **fields)
+    assert len(passes) == 3
+    assert (
+        psnr(fast.images, GREY)
+        > psnr(solved(engine, *CASES["blur"], effort="normal", **fields).images, GREY) - 0.8
+    )

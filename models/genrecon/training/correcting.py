@@ -27,7 +27,7 @@ from genrecon.training.tasks import unet_optimisers
 
 HIGHEST_RATE = 6e-4
 INSTRUMENTS, COLOUR_SHARE = 1024, 0.2
-# Of the solves under an instrument that only smooths: those of one round, which cost little.
+# Of the solves under an instrument that only blurs: those of one round, which cost little.
 BRIEF_SHARE = 0.5
 # The spread of the log of a whole image's error around that of a crop.
 ELSEWHERE = 0.4
@@ -97,7 +97,7 @@ class Correcting(Task):
     @torch.no_grad()
     def _solved(self, images: Tensor, stream: np.random.Generator, random: torch.Generator) -> list[Example]:
         operator, known, exact = self._instrument(int(stream.integers(INSTRUMENTS)), images[0])
-        brief = spectrum.only_smooths(operator, known) and stream.random() < BRIEF_SHARE
+        brief = spectrum.only_blurs(operator, known) and stream.random() < BRIEF_SHARE
         images = images if brief else images[: math.ceil(SOLVED_TOGETHER * len(images))]
         truth = _as_scene(images, operator, stream, random)
         problem = _posed(truth, operator, exact, stream, random)

@@ -14,7 +14,7 @@ class Effort(NamedTuple):
     wiener_iterations: int
     cycles: int
     corrections: int  # passes of the corrector, each in another orientation
-    brief: bool = False  # where A only smooths the image, one round and the corrector take ADMM's place
+    brief: bool = False  # where A only blurs the image, one round and the corrector take ADMM's place
     runs: int = 1  # of ADMM from the same start, which are averaged
     adapting: int = 0  # passes' worth of adapting the denoiser to the image, each time
     large: bool = False  # ADMM uses the model's large denoiser, if it has one

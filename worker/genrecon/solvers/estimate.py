@@ -73,7 +73,7 @@ class Estimator:
         first, denoiser = self._level(share), self.denoiser
         floored = above_zero(problem, state.image, self.zero) if problem.bounds is None else problem
         average, level, run = torch.zeros_like(first), self.colour * first, 0
-        if effort.brief and self.error and spectrum.only_smooths(problem.operator, self.known):
+        if effort.brief and self.error and spectrum.only_blurs(problem.operator, self.known):
             solved = yield from admm.one_round(floored, state, level, share)
             return solved._replace(image=(yield from admm.consistent(problem, solved.image, level)))
 

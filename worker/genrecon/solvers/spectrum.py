@@ -152,12 +152,12 @@ def responses(operator: Operator, device: torch.device) -> Steps[Responses]:
     )
 
 
-def only_smooths(operator: Operator, known: Responses) -> bool:
-    """Whether A passes the coarse image whole, and loses only detail."""
-    if operator.multiplexes or operator.has_spectral_gaps or not operator.direct:
+def only_blurs(operator: Operator, known: Responses) -> bool:
+    """Whether A has a reading for each pixel, and passes the coarse image whole."""
+    if operator.m < math.prod(operator.shape) or operator.multiplexes or operator.reads_spectrum:
         return False
     coarse = int(band_of(torch.tensor(COARSE), operator.shape)) + 1
-    return bool(known.gain.view(operator.shape[0], -1)[:, :coarse].mean() > 0.9)
+    return operator.direct and bool(known.gain.view(operator.shape[0], -1)[:, :coarse].mean() > 0.9)
 
 
 class SpectrumFit(NamedTuple):
