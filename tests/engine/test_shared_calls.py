@@ -136,6 +136,17 @@ def test_replayed_calls_need_nothing_from_the_host_and_give_the_plain_result(mod
     assert replaying.graphs.captures == captures > 5 and not replaying.graphs.failed
 
 
+@pytest.mark.parametrize("capture", [lambda function: function, lambda function: 1 / 0])
+def test_adaptation_learns_the_same_if_it_is_replayed_or_cannot_be(models, exact, monkeypatch, capture):
+    monkeypatch.setitem(EFFORTS, "best", SHORT_BEST._replace(runs=1))
+    replaying, (job,) = (
+        Engine(models, "cpu", dtype=torch.float32),
+        requests("colour", 1, effort="best", sampler={"steps": 1}),
+    )
+    replaying.graphs = Graphs(capture)
+    np.testing.assert_allclose(replaying.reconstruct(*job).images, exact.reconstruct(*job).images, atol=1e-3)
+
+
 def test_work_that_was_seen_once_keeps_no_operator_alive(exact):
     exact.graphs = Graphs(lambda function: lambda result=function(): result)  # noqa: B008
     exact.reconstruct(*requests("blocks", 1)[0])

@@ -22,7 +22,9 @@ def test_the_drawn_share_holds_in_any_batch(monkeypatch, count):
     batches = crops.Crops(grey, 8, drawn=0.4, augment=False, seed=0, device=CPU)
     random = torch.Generator().manual_seed(0)
     made = torch.cat([batches(count, random) for _ in range(360 // count)])
-    assert (made != 77 / 127.5 - 1).flatten(1).any(1).float().mean() == pytest.approx(0.4, abs=0.07)
+    assert ((made - grey[0][0, 0, 0] / 127.5 + 1).abs() > 1e-5).flatten(1).any(
+        1
+    ).float().mean() == pytest.approx(0.4, abs=0.07)
 
 
 @pytest.mark.parametrize(("channels", "side"), [(1, 4), (3, 33)])

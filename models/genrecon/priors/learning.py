@@ -38,9 +38,9 @@ def descend(
     network: nn.Module, loss: Tensor, *optimisers: torch.optim.Optimizer, clip: float | None = None
 ) -> None:
     parameters = list(network.parameters())
+    network.zero_grad()
     loss.backward(inputs=parameters)
     if clip is not None:
         nn.utils.clip_grad_norm_(parameters, clip)
     for optimiser in optimisers:
         optimiser.step()
-    network.zero_grad()

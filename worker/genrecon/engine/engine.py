@@ -144,7 +144,7 @@ class Engine:
         except Exception as error:
             self._outcomes.append(Outcome(key, error=self._explain(error)))
             return
-        capture = self.graphs.capture if self.graphs else None
+        capture = partial(self.graphs.own, "adaptation", self.device) if self.graphs else None
         job = self._jobs[key] = Job(key, owner, request.seeded(), arrays, prior, nbytes, capture)
         job.steps = pipeline.solve(job, self._operators, self.sizes)
         if self.device.type == "cpu" and math.prod(request.image_shape[1:]) > self.sizes.tile_pixels:

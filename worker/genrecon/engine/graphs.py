@@ -81,7 +81,7 @@ class Graphs:
     """
 
     def __init__(self, capture: Capture, most_bytes: int = 2**29, most: int = 256) -> None:
-        self.capture, self._most_bytes, self._most = capture, most_bytes, most
+        self._capture, self._most_bytes, self._most = capture, most_bytes, most
         self._graphs: OrderedDict[Hashable, Graph] = OrderedDict()
         self._seen: OrderedDict[Hashable, None] = OrderedDict()
         self.failed: dict[Hashable, str] = {}
@@ -145,6 +145,14 @@ class Graphs:
             self._seen.popitem(last=False)
         return self._replayed(kind, None, arguments, partial(partial, function)) if seen else None
 
+    def own(self, kind: Hashable, device: torch.device, function: Callable[[], Any]) -> Callable[[], Any]:
+        """A graph that the caller keeps, or else the function itself."""
+        try:
+            return function if kind in self.failed else self._capture(function)
+        except Exception as error:
+            self._give_up(kind, error, device)
+            return function
+
     def _replayed(
         self,
         kind: Hashable,
@@ -167,11 +175,7 @@ class Graphs:
                 while self.count > 1 and (self.count > self._most or self.nbytes > self._most_bytes):
                     self._graphs.popitem(last=False)
         except Exception as error:
-            require_alive(given[0].device)
-            if is_out_of_memory(error):
-                raise
-            log.warning("No CUDA graph for %s; it runs step by step, more slowly", kind, exc_info=True)
-            self.failed[kind] = str(error)
+            self._give_up(kind, error, given[0].device)
             return None
         self._graphs.move_to_end(key)
         graph = self._graphs[key]
@@ -180,10 +184,17 @@ class Graphs:
             lambda leaf: leaf[:rows].clone() if isinstance(leaf, Tensor) else leaf, graph.replay()
         )
 
+    def _give_up(self, kind: Hashable, error: Exception, device: torch.device) -> None:
+        require_alive(device)
+        if is_out_of_memory(error):
+            raise error
+        log.warning("No CUDA graph for %s; it runs step by step, more slowly", kind, exc_info=error)
+        self.failed[kind] = str(error)
+
     def _proven(self, function: Callable[[], Any], inputs: list[Tensor], rows: int) -> Graph:
         """A graph whose replay has given the same as the plain function."""
         wanted = _tensors(function())
-        replay = self.capture(function)
+        replay = self._capture(function)
         self.captures += 1
         outputs = _tensors(replay())
         for got, right in zip(outputs, wanted, strict=True):

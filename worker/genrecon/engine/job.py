@@ -42,7 +42,7 @@ class Job:
     arrays: tuple[Upload, ...]
     prior: Prior
     nbytes: int  # what it holds at its largest
-    capture: Capture | None  # of CUDA graphs
+    capture: Capture | None  # of its denoiser's adaptation, as a CUDA graph
     steps: JobSteps[Result] = field(init=False)
     asked: Compute | Sample | Pass | Call | None = None
     ended: bool = False
