@@ -97,7 +97,7 @@ def precisions() -> Iterator[Row]:
         yield [str(dtype), timed(partial(solve, fast), 3), timed(partial(solve, normal)), quality]
 
 
-def denoisers(engine: Engine) -> Iterator[Row]:
+def denoiser(engine: Engine) -> Iterator[Row]:
     """A full batch of 256² images, against the library's product of two large matrices."""
     prior, device = engine.warm("natural"), engine.device
 
@@ -109,22 +109,13 @@ def denoisers(engine: Engine) -> Iterator[Row]:
     peak = 2 * len(square) ** 3 / each(lambda: square @ square)
     noisy = torch.randn(engine.sizes.batch_pixels // 256**2, 3, 256, 256, device=device)
     sigma = noisy.new_full((len(noisy),), 0.2)
-    for name in ("denoiser", "large_denoiser"):
-        network = getattr(prior.model, name)
-        with FlopCounterMode(display=False) as counter:
-            network(torch.zeros(1, 3, 256, 256), torch.ones(1))
-        plain = copy.deepcopy(network).to(device, prior.dtype, memory_format=torch.channels_last)
-        seconds, unfused = (
-            each(partial(run, noisy, sigma)) / len(noisy) for run in (getattr(prior, name), plain)
-        )
+    with FlopCounterMode(display=False) as counter:
+        prior.model.denoiser(torch.zeros(1, 3, 256, 256), torch.ones(1))
+    plain = copy.deepcopy(prior.model.denoiser).to(device, prior.dtype, memory_format=torch.channels_last)
+    for name, network in (("plain PyTorch", plain), ("genrecon", prior.denoiser))[not GPU :]:
+        seconds = each(partial(network, noisy, sigma)) / len(noisy)
         rate = counter.get_total_flops() / seconds
-        yield [
-            name,
-            1e3 * unfused,
-            1e3 * seconds,
-            f"{rate / 1e12:.3g} of {peak / 1e12:.3g}",
-            f"{rate / peak:.0%}",
-        ]
+        yield [name, 1e3 * seconds, f"{rate / 1e12:.3g} of {peak / 1e12:.3g}", f"{rate / peak:.0%}"]
 
 
 def operators(engine: Engine) -> Iterator[Row]:
@@ -179,7 +170,7 @@ def interfaces(engine: Engine, client: Client, url: str) -> Iterator[Row]:
             yield [f"{side}²", *(timed(way, repeats) for way in ways)]
 
 
-PARTS = ("sizes", "operators", "interfaces", "precisions", "denoisers")
+PARTS = ("sizes", "operators", "interfaces", "precisions", "denoiser")
 
 
 def main() -> None:
@@ -189,9 +180,9 @@ def main() -> None:
     if "operators" in only:
         header = ["256², in the library", "`fast`, first", "`fast`", "`normal`", "outside the denoiser"]
         print_table(header, operators(engine))
-    if "denoisers" in only:
-        header = ["ms an image", "plain PyTorch", "ours", "TFLOP/s", "share of the matrix rate"]
-        print_table(header, denoisers(engine))
+    if "denoiser" in only:
+        header = ["the denoiser", "ms for 256²", "TFLOP/s", "share of the matrix rate"]
+        print_table(header, denoiser(engine))
     if "precisions" in only:
         print_table(["256², in the library", "`fast`", "`normal`", "`normal`, dB"], precisions())
     if not {"sizes", "interfaces"} & set(only):

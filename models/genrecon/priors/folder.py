@@ -32,7 +32,6 @@ class Model:
     denoiser: nn.Module | None = None  # as it is stored; call it through `denoiser.load_denoiser`
     statistics: dict[str, Tensor] = field(default_factory=dict)
     corrector: Corrector | None = None
-    large_denoiser: Denoiser | None = None
 
     @property
     def hash(self) -> str:
@@ -41,8 +40,9 @@ class Model:
     @property
     def nbytes(self) -> int:
         """The host memory that it holds."""
-        parts = self.generator, self.denoiser, self.corrector, self.large_denoiser
-        networks = [network for network in parts if network is not None]
+        networks = [
+            network for network in (self.generator, self.denoiser, self.corrector) if network is not None
+        ]
         archives = [network.archive for network in networks if isinstance(network, Exported)]
         statistics = sum(tensor.nbytes for tensor in self.statistics.values())
         return sum(map(weight_bytes, networks)) + sum(map(len, archives)) + statistics
@@ -82,8 +82,7 @@ def read_hashed(folder: Path, manifest: Manifest) -> Manifest:
 
 def _hashed(manifest: Manifest, contents: Iterable[bytes]) -> Manifest:
     # Results name their model by its hash, so a folder of format 1 is hashed with that format's fields.
-    later: dict[str, Any] = {"denoiser": {"kind", "multipliers", "channels"}}
-    later |= {"corrector": True, "large_denoiser": True}
+    later: dict[str, Any] = {"denoiser": {"kind", "multipliers", "channels"}, "corrector": True}
     fields = manifest.model_dump_json(exclude={"hash": True, **(later if manifest.format == 1 else {})})
     hasher = hashlib.sha256(fields.encode())
     for content in contents:
@@ -109,7 +108,7 @@ def _assemble(manifest: Manifest, files: Mapping[str, bytes]) -> Model:
     elif manifest.generator is not None:
         generator = Exported(files[manifest.generator.file])
     denoiser: nn.Module | None = None
-    corrector = large = None
+    corrector = None
     if isinstance(spec := manifest.denoiser, DenoiserSpec):
         denoiser = _fill(Denoiser(spec.width, manifest.channels, spec.multipliers), files[spec.file])
         if manifest.corrector is not None:
@@ -118,10 +117,8 @@ def _assemble(manifest: Manifest, files: Mapping[str, bytes]) -> Model:
             )
     elif spec is not None:
         denoiser = Exported(files[spec.file])
-    if spec := manifest.large_denoiser:
-        large = _fill(Denoiser(spec.width, manifest.channels, spec.multipliers), files[spec.file])
     statistics = {} if manifest.statistics is None else load(files[manifest.statistics])
-    return Model(_hashed(manifest, files.values()), generator, denoiser, statistics, corrector, large)
+    return Model(_hashed(manifest, files.values()), generator, denoiser, statistics, corrector)
 
 
 def _fill(network: N, weights: bytes) -> N:

@@ -25,7 +25,6 @@ CARD = "README.md"
 SHEET = "samples.png"
 STATISTICS = "statistics.safetensors"
 CORRECTOR = "corrector.safetensors"
-LARGE = "large_denoiser.safetensors"
 
 
 @dataclass(frozen=True)
@@ -110,15 +109,15 @@ def publish_denoiser(
     origin: Sequence[str],
     notes: Sequence[str] = (),
     corrector: nn.Module | None = None,
-    large: Denoiser | None = None,
 ) -> Added:
     """Write a model that has no generator. `origin` holds the card's paragraphs."""
     more = {} if corrector is None else {CORRECTOR: _pack(corrector.state_dict())}
-    fields = {"denoiser": denoiser.spec, "corrector": CORRECTOR if more else None}
-    if large is not None:
-        spec, more[LARGE] = stored_unet(large)
-        fields["large_denoiser"] = spec.model_copy(update={"file": LARGE})
-    manifest = validated(Manifest, {"name": target.name, "description": description, **fields})
+    manifest = Manifest(
+        name=target.name,
+        description=description,
+        denoiser=denoiser.spec,
+        corrector=CORRECTOR if more else None,
+    )
     return _write(target, manifest, {denoiser.spec.file: denoiser.content, **more}, origin, notes)
 
 
@@ -185,7 +184,7 @@ def copy_model(source: str | Path, name: str | None, models_dir: Path, *, replac
         return new
 
     fields: dict[str, Any] = manifest.model_dump() | {"name": target.name}
-    for part in ("generator", "denoiser", "large_denoiser"):
+    for part in ("generator", "denoiser"):
         if fields[part] is not None:
             fields[part]["file"] = take(fields[part]["file"], part)
     for part in ("corrector", "statistics"):

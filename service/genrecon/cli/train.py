@@ -65,7 +65,6 @@ def train(
         str | None, _denoiser("Of the width, at each level of the U-Net: 1,2,4,6.")
     ] = None,
     corrector_steps: Annotated[int | None, _denoiser("0 leaves the corrector out.")] = None,
-    large: Annotated[str | None, _denoiser("A model whose denoiser is to serve `effort: best`.")] = None,
     crop: Annotated[int | None, _denoiser("The side of the crops that it learns on.")] = None,
     rate: Annotated[float | None, _denoiser("The peak learning rate.")] = None,
     drawn: Annotated[float | None, _denoiser("The share of crops from synthetic scenes.")] = None,
@@ -84,8 +83,6 @@ def train(
     kind = kind or ("vae" if base is None else "denoiser")
     if kind != "denoiser" and base is not None:
         raise typer.BadParameter("--from makes a denoiser alone; leave out --kind")
-    if kind != "denoiser" and large is not None:
-        raise typer.BadParameter("--large goes with a denoiser alone; give --kind denoiser or --from")
     if kind == "denoiser" and wanted is not None:
         raise typer.BadParameter("a denoiser learns on crops of the pictures as they are; leave out --size")
     given = {
@@ -123,10 +120,10 @@ def train(
     settings: Options
     if kind == "denoiser":
         settings = DenoiserSettings.choose(fine_tuning=base is not None, **given)
-        start, best = (None if each is None else Registry([models_dir]).load(each) for each in (base, large))
+        start = None if base is None else Registry([models_dir]).load(base)
         pictures = load_pictures(data, channels=channels, pixel_range=pixel_range, variable=variable)
         run, seen = (
-            partial(train_denoiser, pictures, target, settings, base=start, large=best),
+            partial(train_denoiser, pictures, target, settings, base=start),
             f"{len(pictures):,} pictures",
         )
     else:

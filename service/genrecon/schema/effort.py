@@ -17,7 +17,6 @@ class Effort(NamedTuple):
     brief: bool = False  # where A only blurs the image, one round and the corrector take ADMM's place
     runs: int = 1  # of ADMM from the same start, which are averaged
     adapting: int = 0  # passes' worth of adapting the denoiser to the image, each time
-    large: bool = False  # ADMM uses the model's large denoiser, if it has one
 
     def passes(self, draw_steps: int) -> int:
         """About how often a network passes over each image, given the steps of all its chains."""
@@ -29,5 +28,5 @@ class Effort(NamedTuple):
 EFFORTS = {
     "fast": Effort(1, 6, 1, 1, brief=True),
     "normal": Effort(3, 10, 6, 1),
-    "best": Effort(3, 10, 6, 8, runs=4, adapting=30, large=True),
+    "best": Effort(3, 10, 6, 8, runs=4, adapting=30),
 }

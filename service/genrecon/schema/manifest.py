@@ -107,8 +107,6 @@ class Manifest(Contract):
     latent: PositiveInt | None = None
     generator: Annotated[DcganSpec | ExportedSpec, Field(discriminator="kind")] | None = None
     denoiser: AnyDenoiserSpec | None = None
-    large_denoiser: DenoiserSpec | None = None
-    """A slower and better one, for `effort: best`."""
     corrector: str | None = None
     """The file of a U-Net like the denoiser that corrects the solver's image and foresees its error."""
     model_error: PositiveFloat | None = None
@@ -124,13 +122,8 @@ class Manifest(Contract):
             raise InputError("generator, shape, latent and model_error go together; give all or none")
         if self.shape is None and (self.denoiser is None or self.denoiser.channels is None):
             raise InputError("a model needs a generator, or a denoiser with its channels")
-        own = isinstance(self.denoiser, DenoiserSpec) and self.generator is None
-        if (self.corrector or self.large_denoiser) and not own:
-            raise InputError(
-                "a corrector or a large denoiser needs a denoiser of genrecon's design, and no generator"
-            )
-        if self.large_denoiser is not None and self.large_denoiser.channels != self.channels:
-            raise InputError("the large denoiser must have the denoiser's channels")
+        if self.corrector is not None and (self.generator or not isinstance(self.denoiser, DenoiserSpec)):
+            raise InputError("a corrector goes with a denoiser of genrecon's own design, and no generator")
         if self.shape is not None and isinstance(self.generator, DcganSpec):
             channels, side = self.generator.layers[-1].channels, self.generator.side
             if channels != self.shape[0] or side < max(self.shape[1:]):
@@ -142,7 +135,7 @@ class Manifest(Contract):
     @property
     def files(self) -> tuple[str, ...]:
         """The files that the model is loaded from, relative to its folder."""
-        networks = [part.file for part in (self.generator, self.denoiser, self.large_denoiser) if part]
+        networks = [part.file for part in (self.generator, self.denoiser) if part is not None]
         return (*networks, *filter(None, [self.corrector, self.statistics]))
 
     @property

@@ -75,7 +75,6 @@ def solve(
     prior, (channels, height, width), y = job.prior, request.image_shape, request.measurements
     spec = request.sampler if isinstance(request.sampler, AnnealedLangevin) else REFINING_SAMPLER
     learned, effort = prior.model.manifest.channels, _effort(request, prior.model.manifest)
-    large = prior.large_denoiser if effort.large else None
     settings = Settings(
         effort,
         spec.chains,
@@ -84,15 +83,12 @@ def solve(
         fills_range=prior.model.generator is not None,
         rows=sizes.batch_pixels // (height * width),
         corrector=learned if prior.corrector is not None and channels <= learned else 0,
-        denoiser=large,
     )
     stepped = start is not None and start.summary.resolved.refinement[0] == "residual"
     estimated = stepped and request.noise == "gaussian"  # by the residual step
     job.work = len(y) * height * width * effort.passes(spec.chains * spec.steps)
-    widest = large or prior.denoiser
-    # A wider network takes longer over a pixel, and more memory.
-    pixels = sizes.tile_pixels * prior.denoiser.bytes_per_pixel // widest.bytes_per_pixel
-    tiles = Tiles(min(pixels, sizes.memory // 4 // widest.bytes_per_pixel), widest.margin)
+    pixels = min(sizes.tile_pixels, sizes.memory // 4 // prior.denoiser.bytes_per_pixel)
+    tiles = Tiles(pixels, prior.denoiser.margin)
     group, found = _group(request, effort, sizes), []
     verdicts: list[Verdict] = []
     for first in range(0, len(y), group):
@@ -132,8 +128,7 @@ def solve(
 
 
 def _adaptation(job: Job, effort: Effort, image: int) -> adaptation.Adaptation | None:
-    prior = job.prior
-    network = (prior.model.large_denoiser if effort.large else None) or prior.model.denoiser
+    prior, network = job.prior, job.prior.model.denoiser
     if not effort.adapting or not isinstance(network, Denoiser):
         return None
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from genrecon.inverse import deviation
 from genrecon.inverse.dct import coarse_features
-from genrecon.priors.denoiser import DeviceDenoiser, load_denoiser, on_device, own_denoiser
+from genrecon.priors.denoiser import DeviceDenoiser, load_denoiser, on_device
 from genrecon.priors.folded import PullBack
 from genrecon.priors.folder import Model
 from genrecon.priors.generator import Generator, differentiable, is_foldable
@@ -69,11 +69,6 @@ class Prior:
     def denoiser(self) -> DeviceDenoiser:
         assert self._denoiser is not None
         return self._denoiser
-
-    @cached_property
-    def large_denoiser(self) -> DeviceDenoiser | None:
-        network = self.model.large_denoiser
-        return None if network is None else own_denoiser(network, self.device, self.dtype)
 
     @cached_property
     def manifest(self) -> Generated:

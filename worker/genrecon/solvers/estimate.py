@@ -39,7 +39,6 @@ class Estimator:
     random: torch.Generator
     highest: Tensor | float = math.inf  # level
     error: Callable[[Problem, Solved], Steps[Tensor]] | None = None  # a corrector's estimate
-    denoiser: Network | None = None  # for ADMM, in place of the model's
     adaptation: Adaptation | None = None  # for a single row
 
     def estimate(
@@ -70,7 +69,8 @@ class Estimator:
     def solve(self, problem: Problem, state: Split) -> Steps[Solved]:
         """The image under the noise that `problem` has."""
         share, effort = (yield from admm.seen_share(problem, self.random)), self.effort
-        first, denoiser = self._level(share), self.denoiser
+        first = self._level(share)
+        denoiser: Network | None = None
         floored = above_zero(problem, state.image, self.zero) if problem.bounds is None else problem
         average, level, run = torch.zeros_like(first), self.colour * first, 0
         if effort.brief and self.error and spectrum.only_blurs(problem.operator, self.known):

@@ -16,7 +16,7 @@ from genrecon.solvers.estimate import Estimator
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.splitting import Problem, Split
 from genrecon.solvers.start import find_start
-from genrecon.solvers.steps import Network, Steps
+from genrecon.solvers.steps import Steps
 from genrecon.solvers.units import PixelRange, Units
 
 # From a generator's estimate, ADMM's level is at most this many times its error, and that of the draws just
@@ -35,7 +35,6 @@ class Settings:
     fills_range: bool = False  # the denoiser was trained on images that span `pixel_range`
     rows: int = 1  # how many images' chains may run at once
     corrector: int = 0  # the channels of the model's corrector, if it has one for these images
-    denoiser: Network | None = None  # for ADMM, in place of the model's
 
     def spent(self, readings: "Readings", warm: bool) -> Effort:
         """A known noise is estimated only as a check, unless time is short or a generator made one."""
@@ -112,9 +111,7 @@ def recover(
     colour = admm.COLOUR_LEVEL if operator.shape[0] == 3 and not settings.fills_range else 1.0
     correction = Correction(known, settings.corrector) if settings.corrector else None
     error = correction and correction.error
-    estimator = Estimator(
-        known, amplitude, units.zero, colour, effort, random, highest, error, settings.denoiser, adaptation
-    )
+    estimator = Estimator(known, amplitude, units.zero, colour, effort, random, highest, error, adaptation)
     solved, variance, explained = yield from estimator.estimate(
         problem, variance, state, readings.poisson, unknown
     )

@@ -36,16 +36,12 @@ def train_denoiser(
     *,
     device: torch.device,
     base: Model | None = None,
-    large: Model | None = None,
     data: str = "",
     description: str = "",
     restart: bool = False,
     on_progress: OnProgress = lambda *_: None,
 ) -> Added:
-    """Train on crops of uint8 pictures [C, H, W]. After an interruption, it goes on where it stopped.
-
-    The denoiser of `large` is taken as it is, for `effort: best`.
-    """
+    """Train on crops of uint8 pictures [C, H, W]. After an interruption, it goes on where it stopped."""
     target.check()
     _check(pictures, settings)
     colours = max(map(len, pictures))
@@ -59,9 +55,6 @@ def train_denoiser(
     channels = network.enter.in_channels
     if colours > channels:
         raise InputError("the denoiser to start from is grey, and the pictures are not; give --grey")
-    best = trainable(large) if large else None
-    if best is not None and best.enter.in_channels != channels:
-        raise InputError("one denoiser is grey and the other colour; name another model in --large")
     inputs = {"images": f"{len(pictures)} {digest(pictures)}", "from": base and base.hash}
     with workspace(target, inputs | settings.model_dump(mode="json"), restart) as folder:
         crops = Crops(
@@ -87,7 +80,6 @@ def train_denoiser(
         start = "from nothing"
         if base is not None:
             start = f"starting from `{base.manifest.name}` ({base.hash}), whose data's terms also apply"
-        borrowed = [f"Its large denoiser is that of `{large.manifest.name}` ({large.hash})."] if large else []
         return publish_denoiser(
             target,
             stored_unet(network),
@@ -95,10 +87,8 @@ def train_denoiser(
             origin=[
                 f"`genrecon train` made it of {len(pictures):,} pictures{source}, {start}, with:",
                 f"```\n{settings.options()}\n```",
-                *borrowed,
             ],
             corrector=corrector,
-            large=best,
         )
 
 
