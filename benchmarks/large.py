@@ -7,10 +7,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 import httpx
 import numpy as np
@@ -25,6 +27,7 @@ from genrecon.client import Client
 from genrecon.engine import Engine
 from genrecon.engine.device import choose_device
 from genrecon.operators import array_id
+from genrecon.priors.adaptation import Adaptation
 from genrecon.priors.generator import fast_dtype
 from genrecon.schema.arrays import Array
 from genrecon.schema.request import Request
@@ -118,6 +121,16 @@ def denoiser(engine: Engine) -> Iterator[Row]:
         yield [name, 1e3 * seconds, f"{rate / 1e12:.3g} of {peak / 1e12:.3g}", f"{rate / peak:.0%}"]
 
 
+@contextmanager
+def learning_timed() -> Iterator[list[float]]:
+    """The seconds of the denoiser's forward and backward passes as it adapts, on a CPU."""
+    step, seconds = Adaptation._step, []
+    with patch.object(
+        Adaptation, "_step", step if GPU else lambda self: seconds.append(timed(partial(step, self)))
+    ):
+        yield seconds
+
+
 def operators(engine: Engine) -> Iterator[Row]:
     import sigpy.mri
 
@@ -139,8 +152,9 @@ def operators(engine: Engine) -> Iterator[Row]:
             return time.perf_counter() - start
 
         first, fast, before = solve("fast"), timed(partial(solve, "fast")), engine.denoising_seconds
-        normal = timed(partial(solve, "normal"))
-        outside = "" if GPU else f"{1 - (engine.denoising_seconds - before) / normal:.0%}"
+        with learning_timed() as lessons:
+            normal = timed(partial(solve, "normal"))
+        outside = "" if GPU else f"{1 - (engine.denoising_seconds - before + sum(lessons)) / normal:.0%}"
         yield [name, first, fast, normal, outside]
 
 
