@@ -87,7 +87,7 @@ class Tiling(NamedTuple):
 
 
 def tiling(outputs: int, inputs: int) -> Tiling:
-    """Measured on an H100."""
+    """Sized to fit 99 KB of shared memory, the least of the cards that run these kernels. It is not tuned."""
     return Tiling(8, 16, _block(outputs, 128), _block(inputs, 64), 4, 3)
 
 

@@ -70,7 +70,7 @@ def _cards() -> str:
 
 
 def _recover(engine: "Engine", model: str, side: int, sensing: dict[str, Any], m: int, least: float) -> str:
-    """Recovers a ring twice. The first run also compiles and captures."""
+    """Recovers a ring three times. The first run also compiles, and the second captures graphs."""
     import time
 
     import numpy as np
@@ -83,14 +83,14 @@ def _recover(engine: "Engine", model: str, side: int, sensing: dict[str, Any], m
     sensor = Sensor(sensing, (1, side, side), m)
     y, seconds = sensor.measure(ring), []
     request = Request(model=model, shape=sensor.shape, sensing=sensor.spec, measurements=y, seed=0)
-    for _ in range(2):
+    for _ in range(3):
         start = time.perf_counter()
         image = engine.reconstruct(request).images[0, 0]
         seconds.append(time.perf_counter() - start)
     psnr = -10 * np.log10(np.mean((image - ring) ** 2))
     if not psnr >= least:
         raise RuntimeError(f"{model} recovered a test image at {psnr:.1f} dB, below {least} dB")
-    return f"{model}, {side} × {side}: {psnr:.1f} dB in {seconds[1]:.2f} s (the first run {seconds[0]:.2f} s)"
+    return f"{model}, {side} × {side}: {psnr:.1f} dB in {seconds[2]:.2f} s (the first run {seconds[0]:.2f} s)"
 
 
 def _graphs(engine: "Engine") -> str:
@@ -98,4 +98,5 @@ def _graphs(engine: "Engine") -> str:
     if engine.graphs.failed:
         causes = "; ".join(set(engine.graphs.failed.values()))
         raise RuntimeError(f"{causes} (jobs still run, step by step and more slowly)")
-    return f"{engine.graphs.captures} captured, each equal to plain launches"
+    kernels = "fused" if getattr(engine.warm("natural").corrector, "fused", None) else "the library's"
+    return f"{engine.graphs.captures} captured, each equal to plain launches; {kernels} convolutions"
