@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from genrecon.priors.folder import Model, weight_bytes
+from genrecon.priors.generator import fast_dtype
 from genrecon.priors.learning import place
 from genrecon.priors.networks import Denoiser, UNet, in_any_colour
 from genrecon.schema.manifest import DenoiserSpec, Sides
@@ -64,6 +65,8 @@ def on_device(network: UNet, device: torch.device, dtype: torch.dtype) -> UNet:
 
 def own_denoiser(network: Denoiser, device: torch.device, dtype: torch.dtype) -> DeviceDenoiser:
     placed = on_device(network, device, dtype)
+    # A precision that the processor only emulates takes about as much memory as float32.
+    itemsize = max(dtype.itemsize, fast_dtype(device).itemsize)
     return DeviceDenoiser(
         placed,
         network.enter.in_channels,
@@ -73,7 +76,7 @@ def own_denoiser(network: Denoiser, device: torch.device, dtype: torch.dtype) ->
         # Two pixels of the coarsest level; what lies further has next to no effect.
         margin=1 << len(network.multipliers),
         nbytes=weight_bytes(placed),
-        bytes_per_pixel=_LIVE_FEATURES * network.enter.out_channels * dtype.itemsize + _IMAGE_BYTES,
+        bytes_per_pixel=_LIVE_FEATURES * network.enter.out_channels * itemsize + _IMAGE_BYTES,
     )
 
 
