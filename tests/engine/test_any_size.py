@@ -357,3 +357,10 @@ def test_at_fast_a_blur_takes_three_passes_and_stays_near_the_default(models):
         psnr(fast.images, GREY)
         > psnr(solved(engine, *CASES["blur"], effort="normal", **fields).images, GREY) - 0.8
     )
+
+
+def test_the_error_bar_holds_where_noise_leaves_only_the_coarsest_shapes(engine):
+    truth, sensing = photograph(1, 128, 128), {"kind": "radon", "angles": list(range(0, 180, 7)), "bins": 182}
+    result = solved(engine, truth, sensing, None, change=noisy(7), noise_std=7, effort="normal")
+    assert 0.6 < result.summary.diagnostics[0].estimated_mse / ((result.images - truth) ** 2).mean() < 2
+    assert (abs(result.images - truth) < 2 * result.std).mean() > 0.9

@@ -1,7 +1,8 @@
 """Adapts a copy of a denoiser to the image at hand, by teaching it to denoise crops of an estimate.
 
 The estimate shows the image's own textures and sharpness, which a prior for all images can only hedge on
-(Tirer and Giryes, 2019). The constants were tuned on Set14 and on scan-like images made from it.
+(Tirer and Giryes, 2019). The constants were tuned on Set14, on scan-like images made from it, and on
+synthetic specimens.
 """
 
 import copy

@@ -6,6 +6,7 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from genrecon.operators import Operator
 from genrecon.solvers import admm
+from genrecon.solvers.correction import LEAST_SHARE
 from genrecon.solvers.langevin import FULL_RANGE_STEPS, annealed_langevin
 from genrecon.solvers.splitting import Problem, Split
 from genrecon.solvers.steps import Steps
@@ -19,6 +20,8 @@ DRAWS_WEIGHT, HEAVY_TAILS = 0.4, 1.05
 WIDEST_DRAWS = 1.14
 # How far one part of a complex image lends its certainty to the other. Fitted on Set14.
 TIED = 0.1
+# Below the corrector's least share, the error still grows as this power of the shortfall, fitted on Set14.
+GROWTH, WIDEST = 0.2, 2.0
 
 
 def draws_level(level: Tensor) -> Tensor:
@@ -75,6 +78,11 @@ def with_foreseen(operator: Operator, image: Tensor, std: Tensor, variance: Tens
     excess = std.norm(dim=1, keepdim=True) / foreseen.norm(dim=1, keepdim=True)
     std = std / (excess / WIDEST_DRAWS).clamp(min=1)
     return HEAVY_TAILS * foreseen.pow(1 - weight).mul(std.pow(weight))
+
+
+def widening(share: Tensor) -> Tensor:
+    """[rows, 1]: the factor of `std` where A sees less of the image than a corrector can tell."""
+    return (LEAST_SHARE / share).pow(GROWTH).clamp(1, WIDEST)
 
 
 def _of_magnitude(parts: Tensor, variance: Tensor) -> Tensor:
