@@ -11,7 +11,7 @@ def models():
 
 @pytest.fixture(scope="session")
 def engine(models):
-    engine = Engine(models)
+    engine = Engine(models, "cpu")
     yield engine
     assert not engine.busy
     engine.close()

@@ -364,3 +364,8 @@ def test_the_error_bar_holds_where_noise_leaves_only_the_coarsest_shapes(engine)
     result = solved(engine, truth, sensing, None, change=noisy(7), noise_std=7, effort="normal")
     assert 0.6 < result.summary.diagnostics[0].estimated_mse / ((result.images - truth) ** 2).mean() < 2
     assert (abs(result.images - truth) < 2 * result.std).mean() > 0.9
+
+
+def test_the_error_bar_of_an_exact_blur_is_not_too_wide(engine):
+    result = solved(engine, *CASES["blur"], noise_std=0, effort="normal")
+    assert 0.5 < result.summary.diagnostics[0].estimated_mse / ((result.images - GREY) ** 2).mean() < 2

@@ -23,6 +23,8 @@ USUAL_ERROR = 0.2
 LARGEST = 6.0
 # Where A keeps the coarse image and drops the detail, the error is larger than foreseen by this share.
 UNSEEN_DETAIL = 0.75
+# Where A only weakens it, whole cycles leave this share less, if the noise is below `EXACT`. Fitted on Set14.
+RESTORED_DETAIL, EXACT = 0.75, 0.003
 # It was not trained where A sees less than this, or on brighter images, and its correction there is noise.
 LEAST_SHARE, BRIGHTEST = 0.005, 2.0
 # The share of pixels that may be brighter all the same.
@@ -78,7 +80,10 @@ class Correction(NamedTuple):
         glare = (solved.image.abs() > BRIGHTEST).float().mean(1, keepdim=True)
         familiar = (solved.share > LEAST_SHARE) & (glare < HIGHLIGHTS)
         image = solved.image + familiar * change.reshape(solved.image.shape)
-        variance = variance * (1 + UNSEEN_DETAIL * self.known.brightness)
+        read = min(1, operator.m / math.prod(operator.shape)) / (1 + problem.typical_noise / EXACT**2)
+        factor = 1 + UNSEEN_DETAIL * self.known.brightness
+        factor = factor * (1 - RESTORED_DETAIL * (solved.cycles >= 1) * self.known.brightness * read)
+        variance = variance * factor.repeat_interleave(len(variance) // len(read), 0)[:, :, None, None]
         return (yield from admm.consistent(problem, image, solved.level)), variance
 
     def _foreseen(self, problem: Problem, solved: Solved, passes: int) -> Steps[tuple[Tensor, Tensor]]:
