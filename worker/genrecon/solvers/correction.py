@@ -55,7 +55,12 @@ def question(problem: Problem, gain: Tensor, solved: Solved, channels: int) -> P
         (30 * noise / level).clamp(max=100).log1p() / 2,
         traits.expand(len(level), -1),
     ]
-    return Pass(planes, torch.cat(conditions, 1).repeat_interleave(len(planes) // len(level), 0), "corrector")
+    return Pass(planes, _for_each(planes, torch.cat(conditions, 1)), "corrector")
+
+
+def _for_each(planes: Tensor, rows: Tensor) -> Tensor:
+    """One row for each of `planes`, of which a complex image has two."""
+    return rows.repeat_interleave(len(planes) // len(rows), 0)
 
 
 class Correction(NamedTuple):
@@ -83,14 +88,13 @@ class Correction(NamedTuple):
         read = min(1, operator.m / math.prod(operator.shape)) / (1 + problem.typical_noise / EXACT**2)
         factor = 1 + UNSEEN_DETAIL * self.known.brightness
         factor = factor * (1 - RESTORED_DETAIL * (solved.cycles >= 1) * self.known.brightness * read)
-        variance = variance * factor.repeat_interleave(len(variance) // len(read), 0)[:, :, None, None]
+        variance = variance * _for_each(variance, factor)[:, :, None, None]
         return (yield from admm.consistent(problem, image, solved.level)), variance
 
     def _foreseen(self, problem: Problem, solved: Solved, passes: int) -> Steps[tuple[Tensor, Tensor]]:
         asked, total = question(problem, self.known.gain, solved, self.channels), solved.image.new_zeros(())
         for turn in range(passes):
             total = total + (yield from turned(asked, 7 * turn % 8))
-        levels = solved.level.repeat_interleave(len(total) // len(solved.level), 0)
-        unit = USUAL_ERROR * levels[:, :, None, None]
+        unit = USUAL_ERROR * _for_each(total, solved.level)[:, :, None, None]
         change, log_error = (total / passes).split([self.channels, 1], 1)
         return unit * change, (unit * log_error.exp()).square()
