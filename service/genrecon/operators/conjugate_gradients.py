@@ -1,6 +1,6 @@
 """Preconditioned Krylov methods for a batch of symmetric positive definite systems."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 
 from genrecon.operators.backend import Batch, array_namespace
 
@@ -11,27 +11,28 @@ CONVERGED = 1e-12
 
 
 def conjugate_gradients(
-    apply: Linear, precondition: Linear, given: Batch, start: Batch | None, iterations: int
+    apply: Linear, preconditioners: Iterable[Linear], given: Batch, start: Batch | None
 ) -> Generator[None, None, tuple[Batch, Batch]]:
     """Improves `start` towards apply⁻¹(given), along the last axis. Returns that and its residual.
 
-    It pauses after each iteration, and never branches on a value.
+    Each iteration has its own preconditioner, as in flexible CG (Notay, 2000). It pauses after each, and
+    never branches on a value.
     """
     xp = array_namespace(given)
     solution, residual = (xp.zeros_like(given), given) if start is None else (start, given - apply(start))
-    direction = precondition(residual)
-    length = _dot(residual, direction)
-    least = CONVERGED * length
-    for iteration in range(iterations):
+    least = last = None
+    for precondition in preconditioners:
+        direction = precondition(residual)
+        length = _dot(residual, direction)
+        least = CONVERGED * length if least is None else least
+        if last is not None:
+            previous, applied, curvature = last
+            direction = direction - _dot(direction, applied) / curvature * previous
         applied = apply(direction)
         curvature = _dot(direction, applied)
-        live = (length > least) & (curvature > 0)
-        step = live * length / xp.where(live, curvature, 1.0)
+        curvature = xp.where((length > least) & (curvature > 0), curvature, xp.inf)
+        step, last = length / curvature, (direction, applied, curvature)
         solution, residual = solution + step * direction, residual - step * applied
-        if iteration + 1 < iterations:
-            scaled = precondition(residual)
-            previous, length = length, _dot(residual, scaled)
-            direction = scaled + live * length / xp.where(live, previous, 1.0) * direction
         yield
     return solution, residual
 
@@ -39,7 +40,7 @@ def conjugate_gradients(
 def conjugate_residuals(
     apply: Linear, precondition: Linear, given: Batch, start: Batch | None, iterations: int
 ) -> Generator[None, None, Batch]:
-    """The same, but the residual never grows, so it is safe to stop early on a nearly singular system."""
+    """With one preconditioner. The residual never grows, so it is safe to stop early on a nearly singular system."""
     xp = array_namespace(given)
     solution, residual = (xp.zeros_like(given), given) if start is None else (start, given - apply(start))
     scaled = precondition(residual)

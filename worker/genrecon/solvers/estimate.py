@@ -13,7 +13,7 @@ from genrecon.schema.effort import Effort
 from genrecon.solvers import admm, likelihood, spectrum
 from genrecon.solvers.admm import Solved, Tuning
 from genrecon.solvers.likelihood import Light, Variance
-from genrecon.solvers.splitting import Problem, Split
+from genrecon.solvers.splitting import Problem, Split, within_reach
 from genrecon.solvers.steps import Network, Steps
 from genrecon.solvers.units import above_zero
 
@@ -70,6 +70,8 @@ class Estimator:
         """The image under the noise that `problem` has."""
         share, effort = (yield from admm.seen_share(problem, self.random)), self.effort
         first = self._level(share)
+        if not problem.operator.direct:
+            state = yield from within_reach(problem, state)
         denoiser: Network | None = None
         floored = above_zero(problem, state.image, self.zero) if problem.bounds is None else problem
         average, level, run = torch.zeros_like(first), self.colour * first, 0

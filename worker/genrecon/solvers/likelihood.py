@@ -39,6 +39,9 @@ HARMLESS = 0.007
 LIT = 0.4
 # The share of white noise that a least-squares fit must leave for its residual to give the noise.
 MUCH_SURPLUS, SURPLUS_ITERATIONS = 0.2, 6
+FINISHING_ITERATIONS = 16
+# The squared singular value below which A is blind.
+BLIND = 1e-4
 
 
 class Variance(NamedTuple):
@@ -154,12 +157,15 @@ def fit_noise(
     least, most = 0 * variance.scale, torch.full_like(variance.scale, torch.inf)
     if problem.operator.direct:
         most = _in_flat_regions(problem.operator, state.removed, response.removed, light.pixels) * PROBE**2
+        most = most.minimum(_in_blind_spots(problem, probe) * PROBE**2)
         # Where nearly everything is measured the score is too flat to follow, and that bound is tight.
         finest = known.gain.view(problem.operator.shape[0], -1)[:, -1].mean()
         least = NOISE_SHARE * finest**3 * most
         variance = variance._replace(scale=variance.scale.maximum(least))
         if light.poisson:
             most = most + torch.inf  # Under photon noise, a dark region says nothing of the rest.
+    else:
+        state = yield from _finished(problem, state)
     twins = state.repeated(2)
     for part, change in zip(twins[:-1], response[:-1], strict=True):
         part[len(probe) :] += change
@@ -189,6 +195,16 @@ def fit_noise(
         if done >= updates and not unsettled.any():
             break
     return variance, Split(*(part.chunk(2)[0].clone() for part in twins))
+
+
+@rowwise
+def _finished(problem: Problem, state: Split) -> Steps[Split]:
+    """Readings that contradict each other are the plainest sign of noise, but reach the multipliers last."""
+    operator = problem.operator
+    residual = problem.target - operator.forward(state.image)
+    dual = yield from operator.dual(residual, problem.ridge(state.sigma), state.dual, FINISHING_ITERATIONS)
+    white = operator.adjoint(dual)
+    return state._replace(removed=white, dual=dual, pushed=white)
 
 
 @rowwise
@@ -227,6 +243,19 @@ def _in_flat_regions(operator: Operator, detail: Tensor, response: Tensor, lit: 
         for each in (detail, response)
     )
     return found / usual.clamp(min=1e-30)
+
+
+def _in_blind_spots(problem: Problem, probe: Tensor) -> Tensor:
+    """[rows, 1]: the energy of the readings that A can hardly give, over that of the `probe`, with a margin.
+
+    The noise can be no stronger than the probe times that.
+    """
+    operator, ridge = problem.operator, torch.full_like(probe[:, :1], BLIND)
+    rest = spectrum.flat_fit(operator, problem.target)[1]
+    found, usual = (
+        (BLIND * operator.precondition(each, ridge)).square().sum(1, keepdim=True) for each in (rest, probe)
+    )
+    return 2 * found / usual.clamp(min=1e-30)
 
 
 def _from_surplus(

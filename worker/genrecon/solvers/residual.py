@@ -66,7 +66,7 @@ def residual_step(prior: Prior, pooled: Pooled, usual: Tensor) -> Steps[Refined]
         iterations = ITERATIONS if round_ < ROUNDS else 2 * ITERATIONS
         scaling = measured / (diagonal + ridge + 1e-30)
         weights, left = yield from conjugate_gradients(
-            partial(regularised, ridge), partial(torch.mul, scaling), given, weights, iterations
+            partial(regularised, ridge), [partial(torch.mul, scaling)] * iterations, given, weights
         )
         if round_ < ROUNDS:
             by_noise = (ridge * weights.square()).sum(2, keepdim=True)

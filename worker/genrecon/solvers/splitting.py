@@ -8,7 +8,7 @@ from torch import Tensor
 
 from genrecon.operators import Operator
 from genrecon.operators.base import typical_of
-from genrecon.solvers.steps import Pass, Steps
+from genrecon.solvers.steps import Pass, Steps, rowwise
 
 # Exact measurements still need a ridge that single precision can bear.
 LEAST_RIDGE = 1e-6
@@ -69,6 +69,19 @@ class Split(NamedTuple):
             )
             growth = growth.minimum((LARGEST_REMOVED * sigma / size).clamp(min=1))
         return Split(self.image, growth * self.removed, growth * self.dual, growth * self.pushed, sigma)
+
+
+@rowwise
+def within_reach(problem: Problem, state: Split) -> Steps[Split]:
+    """Without the part of the multipliers that a round's few iterations could never take back.
+
+    It lies where A is weakest, and would push the image the same way in every round.
+    """
+    operator, ridge = problem.operator, problem.ridge(state.sigma)
+    explained = operator.forward(state.pushed) + ridge * state.dual
+    dual = yield from operator.dual(explained, ridge, None, operator.iterations)
+    pushed = operator.adjoint(dual)
+    return state._replace(removed=state.removed + pushed - state.pushed, dual=dual, pushed=pushed)
 
 
 def advance(

@@ -4,6 +4,8 @@ The prior is a smooth field plus white noise. Given the field, the white part ha
 gradients solve for the field alone, preconditioned by the operator's mean gain at each frequency.
 """
 
+from functools import partial
+
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
@@ -17,6 +19,9 @@ from genrecon.solvers.steps import Steps, rowwise
 
 # The field is periodic on a grid this much larger than the image, which keeps opposite edges apart.
 MARGIN = 16
+# The preconditioner takes the prior as this much stronger at first, and eases by this factor an iteration.
+# The coarse image is thus found first, and does not alias into the detail.
+FIRST_DAMPING, EASING = 300.0, 3.5
 
 
 @rowwise
@@ -54,9 +59,13 @@ def wiener(problem: Problem, known: spectrum.Responses, sigma: Tensor, iteration
     def normal(flat: Tensor) -> Tensor:
         return torch.view_as_real(pulled(operator.forward(field(flat))) + prior * complex_of(flat)).flatten(1)
 
+    def damped(strength: float, flat: Tensor) -> Tensor:
+        return torch.view_as_real(complex_of(flat) * torch.reciprocal(1 + (strength - 1) * prior)).flatten(1)
+
     brightness, rest = spectrum.flat_fit(operator, problem.target)
     given = torch.view_as_real(pulled(rest)).flatten(1)
-    solution, _ = yield from conjugate_gradients(normal, lambda residual: residual, given, None, iterations)
+    stages = (partial(damped, max(1, FIRST_DAMPING / EASING**done)) for done in range(iterations))
+    solution, _ = yield from conjugate_gradients(normal, stages, given, None)
     image = brightness + field(solution)
     dual = yield from operator.dual(problem.target - operator.forward(image), ridge, None, iterations)
     white = operator.adjoint(dual)
