@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.scenes import (
+    gapped_operators,
     kept,
     operator_for,
     print_table,
@@ -39,6 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photographs", type=Path, help="a folder of them, such as Set11")
     parser.add_argument("--images", type=int, default=6)
+    parser.add_argument("--only", nargs="+", help="the names of some operators")
     parser.add_argument("--side", type=int, default=128)
     parser.add_argument(
         "--out", type=Path, default=Path("out/error-bars"), help="finished cells are kept here"
@@ -67,7 +69,8 @@ def main() -> None:
         "40 dB",
         "20 dB",
     ]
-    print_table(header, (row(*each) for each in usual_operators(args.side).items()))
+    operators = usual_operators(args.side) | gapped_operators(args.side)
+    print_table(header, (row(name, operators[name]) for name in args.only or operators))
 
 
 if __name__ == "__main__":

@@ -51,6 +51,22 @@ def usual_operators(side: int) -> dict[str, tuple[dict[str, Any], int | None, tu
     }
 
 
+def gapped_operators(side: int) -> dict[str, tuple[dict[str, Any], int | None, tuple[Array, ...]]]:
+    """The same, for operators that hide whole structures."""
+    read, scattered = np.ones((side, side), bool), np.random.default_rng(0).random((side, side)) < 0.3
+    read[side // 3 : 2 * side // 3, side // 3 : 2 * side // 3], scattered[0, 0] = False, True
+    angles = np.linspace(0, 100, side // 3, endpoint=False).tolist()
+    return {
+        "a hole": ({"kind": "mask", "indices": np.flatnonzero(read).tolist()}, None, ()),
+        "CT over 100°": ({"kind": "radon", "angles": angles, "bins": math.ceil(1.42 * side)}, None, ()),
+        "uniform k-space": (
+            {"kind": "fourier", "mask": array_id(scattered), "image": "real"},
+            None,
+            (scattered,),
+        ),
+    }
+
+
 def with_noise(y: Array, decibels: float | None) -> tuple[Array, float]:
     """At that ratio of the readings' root mean square, their mean included, to the noise's."""
     std = 0.0 if decibels is None else float(np.sqrt(np.mean(abs(y) ** 2)) * 10 ** (-decibels / 20))

@@ -9,8 +9,10 @@ from genrecon.operators import array_id, build
 from genrecon.schema.effort import EFFORTS
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.recover import Readings, Settings, recover
-from genrecon.solvers.spectrum import responses
+from genrecon.solvers.spectrum import WHITE, filtered, power, responses, white_draws
+from genrecon.solvers.splitting import Problem
 from genrecon.solvers.steps import run
+from genrecon.solvers.wiener import wiener
 from tests.parts import CPU, spec_of
 
 SIDE, N, CHAINS = 16, 256, 200
@@ -57,3 +59,18 @@ def test_the_image_and_the_draws_match_the_posterior(name, noise):
     assert (found.draws[0].mean(0) - mean).square().mean() < 0.03 * variance
     assert found.draws[0].var(0).mean().item() == pytest.approx(variance, rel=0.25)
     assert found.std.square().mean().item() == pytest.approx(variance, rel=0.25)
+
+
+@pytest.mark.parametrize("values", ["signs", "binary"])
+def test_six_iterations_nearly_finish_the_wiener_estimate(values):
+    shape, one = (1, 128, 128), torch.ones(1, 1)
+    operator = build(
+        spec_of({"kind": "bernoulli", "seed": 0, "block": 32, "values": values}), shape, 1632
+    ).to(CPU)
+    white = white_draws(shape, torch.Generator().manual_seed(0), CPU)
+    truth = filtered(white, power(shape, 2.4, CPU).sqrt()).flatten(1)
+    problem, known = Problem(operator, operator.forward(truth), 0 * one), run(responses(operator, CPU))
+    brief, full = (
+        (run(wiener(problem, known, WHITE * one, count)).image - truth).square().mean() for count in (6, 60)
+    )
+    assert brief < 1.25 * full

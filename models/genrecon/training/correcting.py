@@ -124,7 +124,8 @@ class Correcting(Task):
         colour = admm.COLOUR_LEVEL if operator.shape[0] == 3 else 1
         estimator = Estimator(known, amplitude, _zero(truth, stream), colour, effort, random, error=error)
         start = run(wiener(problem, known, spectrum.WHITE * amplitude.sqrt(), effort.wiener_iterations))
-        keep(run(with_coarse_prior(estimator.solve(problem, start), known), self._denoiser, self._asked))
+        steps = with_coarse_prior(estimator.solve(problem, start), operator, known)
+        keep(run(steps, self._denoiser, self._asked))
         return examples
 
     def _asked(self, planes: Tensor, conditions: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ def conjugate_gradients(
 def conjugate_residuals(
     apply: Linear, precondition: Linear, given: Batch, start: Batch | None, iterations: int
 ) -> Generator[None, None, Batch]:
-    """With one preconditioner. The residual never grows, so it is safe to stop early on a nearly singular system."""
+    """With one preconditioner. The residual never grows, so even a nearly singular system can stop early."""
     xp = array_namespace(given)
     solution, residual = (xp.zeros_like(given), given) if start is None else (start, given - apply(start))
     scaled = precondition(residual)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 MOST_HELD = 2**24
 # Bins added at each end of a view, which catch what misses the detector.
 GUARD = 2
+# In degrees: a gap between views that counts as a missing wedge.
+WEDGE = 25
 
 
 def matrix_bytes(pixels: int, views: int) -> int:
@@ -44,6 +48,13 @@ class Radon(Operator):
     @property
     def multiplexes(self) -> bool:
         return len(self.degrees) >= 8
+
+    @cached_property
+    def iterations(self) -> int:
+        """The ramp filter fits only views that span a half turn and are as wide as the image."""
+        angles = sorted(angle % 180 for angle in self.degrees.tolist())
+        gap = max(after - before for before, after in pairwise([*angles, angles[0] + 180]))
+        return 2 if gap < WEDGE and self.bins >= min(self.shape[1:]) else 4
 
     @property
     def _pixels(self) -> int:

@@ -107,7 +107,7 @@ def solve(
             ready.operator, known, readings, settings, random, guess, _adaptation(job, effort, first)
         )
         if prior.model.generator is None:
-            steps = with_coarse_prior(steps, known)
+            steps = with_coarse_prior(steps, ready.operator, known)
         recovered = yield from through(steps, tiles)
         if start is None:
             own = yield from _judged_readings(

@@ -15,6 +15,7 @@ from torch import Tensor
 from genrecon.operators import Operator
 from genrecon.schema.effort import RETUNED_AFTER, ROUNDS
 from genrecon.solvers import spectrum
+from genrecon.solvers.blindness import blindness
 from genrecon.solvers.splitting import Problem, Split, advance, noises
 from genrecon.solvers.steps import Instead, Network, Steps, rowwise, through
 
@@ -29,6 +30,8 @@ SEEN = 0.1
 ERRORS_A_LEVEL = 2.9
 # An estimate of the error moves the level by this power of its ratio, and by no more than this factor.
 TRUST, LARGEST_MOVE = 0.75, 2.5
+# The level is at least this many times the coarse structure that A misses altogether.
+GAPS_A_LEVEL = 3.5
 # Of the level, for a lone round.
 LONE_LEVEL = 0.5
 
@@ -106,6 +109,14 @@ def level(share: Tensor, amplitude: Tensor) -> Tensor:
     """[rows, 1]: higher where less is seen, and for a rougher image."""
     roughness = (amplitude / USUAL_AMPLITUDE).clamp(0.02, 4) ** 0.3
     return (LEVEL * roughness * share**-0.5).clamp(max=HIGHEST_LEVEL)
+
+
+def least_level(operator: Operator, known: spectrum.Responses, amplitude: Tensor) -> Steps[Tensor]:
+    """[rows, 1]. The denoiser fills a gap in the coarse image only at a level far above its size."""
+    if not operator.has_spectral_gaps:
+        return torch.zeros_like(amplitude)
+    missed = amplitude * (yield from blindness(operator, known)).coarse
+    return (GAPS_A_LEVEL * missed.sqrt()).clamp(max=HIGHEST_LEVEL)
 
 
 def retuned(first: Tensor, share: Tensor, error: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from genrecon.operators import Operator
 from genrecon.schema.base import Shape
 from genrecon.solvers import spectrum
 from genrecon.solvers.admm import USUAL_AMPLITUDE
@@ -26,9 +27,11 @@ SEEN = 0.5
 _SPECTRA = WeakKeyDictionary[spectrum.Responses, tuple[Tensor, Tensor]]()
 
 
-def with_coarse_prior(steps: Steps[T], known: spectrum.Responses) -> Steps[T]:
-    """The same steps, corrected unless A sees those frequencies anyway."""
-    return through(steps, _Corrected(known)) if known.gain[:2].mean() < SEEN else steps
+def with_coarse_prior(steps: Steps[T], operator: Operator, known: spectrum.Responses) -> Steps[T]:
+    """The same steps, corrected unless A sees those frequencies anyway, or misses some altogether."""
+    if operator.has_spectral_gaps or known.gain[:2].mean() >= SEEN:
+        return steps
+    return through(steps, _Corrected(known))
 
 
 class _Corrected(NamedTuple):

@@ -6,8 +6,11 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from genrecon.operators import Operator
 from genrecon.solvers import admm
+from genrecon.solvers.blindness import blindness, contrast, local_mean
 from genrecon.solvers.correction import LEAST_SHARE
 from genrecon.solvers.langevin import FULL_RANGE_STEPS, annealed_langevin
+from genrecon.solvers.likelihood import LIT
+from genrecon.solvers.spectrum import Responses
 from genrecon.solvers.splitting import Problem, Split
 from genrecon.solvers.steps import Steps
 
@@ -78,6 +81,21 @@ def with_foreseen(operator: Operator, image: Tensor, std: Tensor, variance: Tens
     excess = std.norm(dim=1, keepdim=True) / foreseen.norm(dim=1, keepdim=True)
     std = std / (excess / WIDEST_DRAWS).clamp(min=1)
     return HEAVY_TAILS * foreseen.pow(1 - weight).mul(std.pow(weight))
+
+
+def with_hidden(operator: Operator, known: Responses, image: Tensor, std: Tensor) -> Steps[Tensor]:
+    """Adds the error in what A hides, which neither short draws nor a corrector show.
+
+    `image` has its zero at 0. A black background gets none, since an image that is never negative cannot
+    hide much there.
+    """
+    hidden = (yield from blindness(operator, known)).hidden
+    if hidden is None:
+        return std
+    planes = image.view(-1, *operator.shape)
+    light = local_mean(planes.abs().mean(1, keepdim=True), 15)
+    lit = (light / (LIT * light.mean((2, 3), keepdim=True) + 1e-12)).clamp(max=1)
+    return (std.view(-1, *operator.image_shape).square() + lit * contrast(planes) * hidden).sqrt().flatten(1)
 
 
 def widening(share: Tensor) -> Tensor:

@@ -69,7 +69,8 @@ class Estimator:
     def solve(self, problem: Problem, state: Split) -> Steps[Solved]:
         """The image under the noise that `problem` has."""
         share, effort = (yield from admm.seen_share(problem, self.random)), self.effort
-        first = self._level(share)
+        least = yield from admm.least_level(problem.operator, self.known, self.amplitude)
+        first = self._level(share).maximum(least.clamp(max=self.highest))
         if not problem.operator.direct:
             state = yield from within_reach(problem, state)
         denoiser: Network | None = None
@@ -83,7 +84,8 @@ class Estimator:
             nonlocal denoiser
             level = solved.level
             if self.error is not None:
-                level = self.colour * admm.retuned(first, share, (yield from self.error(problem, solved)))
+                error = yield from self.error(problem, solved)
+                level = self.colour * admm.retuned(first, share, error).maximum(least)
             if self.adaptation is not None:
                 newest = solved.cycles / (solved.cycles + run * effort.cycles)
                 images = yield from admm.consistent(problem, average.lerp(solved.image, newest), level)

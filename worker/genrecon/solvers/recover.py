@@ -135,6 +135,8 @@ def recover(
     std = error_bars.spread(operator, image, draws, units.zero)
     if foreseen is not None:
         std = widening * error_bars.with_foreseen(operator, image - units.zero, std, foreseen, settings.steps)
+    if guess is None:
+        std = yield from error_bars.with_hidden(operator, known, image - units.zero, std)
     misfits = [(operator.forward(each) - problem.target).square().sum(1) for each in draws.unbind(1)]
     return Recovered(
         units.outwards(image),

@@ -122,16 +122,23 @@ class Responses:
     brightness: Tensor  # [1, 1]: the share of a uniform image that A sees; nearly 1 under any 0/1 patterns
 
 
+def draws_for(shape: Shape) -> int:
+    """Small images need several for steady averages."""
+    return min(16, max(1, 2**14 // math.prod(shape)))
+
+
+def white_draws(shape: Shape, random: torch.Generator, device: torch.device) -> Tensor:
+    """[draws, C, H, W]. With random phases alone, every frequency has exactly its share."""
+    phases = torch.fft.rfft2(torch.randn(draws_for(shape), *shape, generator=random, device=device)).sgn()
+    return opponent(torch.fft.irfft2(phases, shape[1:], norm="ortho"), inverse=True)
+
+
 def responses(operator: Operator, device: torch.device) -> Steps[Responses]:
     random, n = torch.Generator(device).manual_seed(0), math.prod(operator.shape)
-    # Small images need several draws for steady averages.
-    draws = min(16, max(1, 2**14 // n))
-    unrelated = torch.randn(draws, operator.m, generator=random, device=device)
+    unrelated = torch.randn(draws_for(operator.shape), operator.m, generator=random, device=device)
     noise = periodogram(operator, unrelated).mean(0)
     yield None
-    # With random phases alone, every frequency has exactly its share.
-    phases = torch.fft.rfft2(torch.randn(draws, *operator.shape, generator=random, device=device)).sgn()
-    white = opponent(torch.fft.irfft2(phases, operator.shape[1:], norm="ortho"), inverse=True)
+    white = white_draws(operator.shape, random, device)
     signal, examples = [], [flat_fit(operator, unrelated[:1])[1][0]]
     for exponent in (0.0, *EXPONENTS):
         draw = filtered(white, power(operator.shape, exponent, device).sqrt()) if exponent else white
