@@ -81,3 +81,32 @@ def test_a_smooth_image_is_not_taken_for_one_in_another_layout(engine, values):
     truth = gaussian_filter(photograph(1, 96, 96), (0, 0, 1, 1))
     sensing = {"kind": "bernoulli", "seed": 0, "block": 32, "values": values}
     assert not codes(solved(engine, truth, sensing, 1350))
+
+
+def test_a_hole_does_not_pass_for_a_region_free_of_noise(engine):
+    half = {"kind": "mask", "indices": list(range(40 * 64))}
+    result = solved(engine, GREY, half, None, change=noisy(0.05), **BRIEFLY)
+    assert result.summary.resolved.noise_std[0] == pytest.approx(0.05, rel=0.35)
+
+
+def test_the_error_bar_covers_a_brightness_that_was_not_measured(engine):
+    lines = LINES.copy()
+    lines[32, 32] = False
+    sensing = {"kind": "fourier", "mask": array_id(lines), "centered": True, "image": "real"}
+    result = solved(engine, GREY, sensing, None, lines)
+    assert (abs(result.images - GREY) < 2 * result.std).mean() > 0.9
+
+
+@pytest.mark.parametrize("shape", [(1, 64, 64), (3, 37, 61)])
+@pytest.mark.parametrize(
+    ("fields", "gaps"),
+    [
+        ({}, False),
+        ({"order": "cake-cutting"}, False),
+        ({"order": "natural"}, True),
+        ({"order": "random", "seed": 0}, True),
+    ],
+)
+def test_hadamard_patterns_leave_gaps_unless_the_coarse_ones_come_first(shape, fields, gaps):
+    operator = build(spec_of({"kind": "hadamard", **fields}), shape, 600)
+    assert operator.has_spectral_gaps == operator.to(CPU).has_spectral_gaps == gaps

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -70,6 +71,15 @@ class _BlockMeans(Separable):
 
 
 class _Walsh(Separable):
+    @cached_property
+    def has_spectral_gaps(self) -> bool:
+        """Whether any of the 4 × 4 coarsest patterns is missing, as under a random or the natural order."""
+        xp, rows, columns = array_namespace(self.picks), len(self.left), len(self.right)
+        down, across = (max(1, side // 4) for side in (rows, columns))
+        shown = self.picks % (rows * columns)
+        coarse = shown[(shown // columns % down == 0) & (shown % across == 0)]
+        return len(xp.unique_values(coarse)) < rows // down * (columns // across)
+
     def _transformed(self, planes: Batch) -> Batch:
         xp, (_, height, width) = array_namespace(planes), self.shape
         whole = xp.zeros(

@@ -29,6 +29,8 @@ GAPPED, OVERLOOKED = 0.1, 0.6
 UNEVEN, LEAST_HOLE = 2.0, 0.02
 # Of the error in a hole, which real images fill with more than a Gaussian field does.
 HOLE_WEIGHT = 1.5
+# The square of a usual image's mean, over its variance.
+BRIGHTNESS = 4.0
 # One draw is enough if holes of twice the usual depth hold less than this share of its error.
 NEGLIGIBLE = 0.005
 
@@ -63,6 +65,7 @@ def blindness(operator: Operator, known: spectrum.Responses) -> Steps[Blindness]
         variance = local_mean(errors.whole, 5)
         holes = HOLE_WEIGHT * _in_holes(variance, UNEVEN, operator)
         hidden = holes.maximum(OVERLOOKED * gapped * (1 - share) * variance) / errors.contrast
+        hidden += BRIGHTNESS * errors.brightness * (variance / (variance.mean() + 1e-12)).clamp(max=1)
     return _FOUND.setdefault(known, Blindness(errors.coarse_contrast.view(1, 1), hidden))
 
 
@@ -73,6 +76,7 @@ class _Errors(NamedTuple):
     coarse: Tensor  # the same, of its coarse part
     coarse_contrast: Tensor
     contrast: Tensor  # of the draws themselves
+    brightness: Tensor  # the share of their channels' squared means that is missed
 
 
 def _errors(operator: Operator, known: spectrum.Responses, random: torch.Generator) -> Steps[_Errors]:
@@ -87,7 +91,14 @@ def _errors(operator: Operator, known: spectrum.Responses, random: torch.Generat
         error = error * operator.support.view(shape)
     low_pass = torch.exp(-2 * (spectrum.frequencies(*shape[1:], device) / spectrum.COARSE).square())
     coarse = spectrum.filtered(error, low_pass)
-    parts = error.square(), coarse.square(), contrast(coarse), contrast(draws) + 1e-12
+    missed, brightness = (each.mean((2, 3), keepdim=True).square() for each in (error, draws))
+    parts = (
+        error.square(),
+        coarse.square(),
+        contrast(coarse),
+        contrast(draws) + 1e-12,
+        missed / brightness.mean(),
+    )
     return _Errors(*(each.mean((0, 1), keepdim=True) for each in parts))
 
 

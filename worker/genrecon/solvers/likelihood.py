@@ -33,6 +33,8 @@ STEEPEST_FALL = 60.0
 STILL_FALLING, DROWNED = 3.0, 0.05
 # The side of a window, the quantile that counts as flat, and the least share of its energy that is noise.
 WINDOW, FLATTEST, NOISE_SHARE = 16, 0.1, 0.8
+# Of the mean over windows: a probe's energy in a hole.
+UNREACHED = 0.2
 # In squared levels: the error that ignored noise may add to an image, about an eighth of its usual one.
 HARMLESS = 0.007
 # The share of the mean brightness from which a pixel has its part of any photon noise.
@@ -160,6 +162,7 @@ def fit_noise(
         most = most.minimum(_in_blind_spots(problem, probe) * PROBE**2)
         # Where nearly everything is measured the score is too flat to follow, and that bound is tight.
         finest = known.gain.view(problem.operator.shape[0], -1)[:, -1].mean()
+        finest = (finest / _reached(problem.operator, response.removed).mean(1, keepdim=True)).clamp(max=1)
         least = NOISE_SHARE * finest**3 * most
         variance = variance._replace(scale=variance.scale.maximum(least))
         if light.poisson:
@@ -230,19 +233,25 @@ def _in_flat_regions(operator: Operator, detail: Tensor, response: Tensor, lit: 
 
     The noise can be no stronger than the probe times that.
     """
-    window = [min(side, WINDOW) for side in operator.shape[1:]]
-
-    def means(images: Tensor) -> Tensor:
-        planes = images.reshape(-1, *operator.shape).mean(1, keepdim=True)
-        return torch.nn.functional.avg_pool2d(planes, window, [(side + 1) // 2 for side in window]).flatten(1)
-
-    share = means(lit.float())
-    dark = share < 0.9 * share.amax(1, keepdim=True)
+    share = _window_means(operator, lit.float()) * _reached(operator, response)
+    unfit = share < 0.9 * share.amax(1, keepdim=True)
+    energies = (_window_means(operator, each.square()) for each in (detail, response))
     found, usual = (
-        means(each.square()).masked_fill(dark, torch.nan).nanquantile(FLATTEST, dim=1, keepdim=True)
-        for each in (detail, response)
+        each.masked_fill(unfit, torch.nan).nanquantile(FLATTEST, dim=1, keepdim=True) for each in energies
     )
     return found / usual.clamp(min=1e-30)
+
+
+def _reached(operator: Operator, response: Tensor) -> Tensor:
+    """[rows, windows]: 0 in a hole, where a probe has next to no `response`, and else 1."""
+    energy = _window_means(operator, response.square())
+    return (energy >= UNREACHED * energy.mean(1, keepdim=True)).float()
+
+
+def _window_means(operator: Operator, images: Tensor) -> Tensor:
+    window = [min(side, WINDOW) for side in operator.shape[1:]]
+    planes = images.reshape(-1, *operator.shape).mean(1, keepdim=True)
+    return torch.nn.functional.avg_pool2d(planes, window, [(side + 1) // 2 for side in window]).flatten(1)
 
 
 def _in_blind_spots(problem: Problem, probe: Tensor) -> Tensor:
