@@ -97,7 +97,8 @@ def tooth(engine: Engine, data: Path, save: Save) -> Iterator[Row]:
     quality, seconds, smoothed = max(map(smooth, (0.003, 0.01, 0.03, 0.1)), key=lambda each: each[0])
     yield ["tooth", "total variation, best weight", quality, seconds, ""]
     for effort in ("fast", "normal"):
-        result, seconds = solved(engine, (256, 256), sinogram[::8], sensing(8), effort=effort)
+        for _ in range(2):  # The second run finds the operator built, as total variation does.
+            result, seconds = solved(engine, (256, 256), sinogram[::8], sensing(8), effort=effort)
         yield ["tooth", f"genrecon, {effort}", score(result.images), seconds, remarks(result)]
     save(
         "tooth",

@@ -31,7 +31,7 @@ UNEVEN, LEAST_HOLE = 2.0, 0.02
 HOLE_WEIGHT = 1.5
 # The square of a usual image's mean, over its variance.
 BRIGHTNESS = 4.0
-# One draw is enough if holes of twice the usual depth hold less than this share of its error.
+# The first draw is the only one if it has no gaps, and twice `UNEVEN` leaves less than this share in holes.
 NEGLIGIBLE = 0.005
 
 
@@ -54,18 +54,12 @@ def blindness(operator: Operator, known: spectrum.Responses) -> Steps[Blindness]
         return _FOUND[known]
     random = torch.Generator(known.gain.device).manual_seed(1)
     errors, hidden = (yield from _errors(operator, known, random)), None
-    usual = max(USUAL_SHARE, SPARSE_SHARE * math.sqrt(math.prod(operator.shape) / operator.m))
-    holes = _in_holes(local_mean(errors.whole, 11), 2 * UNEVEN, operator)
-    if torch.maximum(errors.coarse.sum() / usual, holes.sum() / NEGLIGIBLE) > errors.whole.sum():
-        for done in range(1, -(-DRAWS // spectrum.draws_for(operator.shape))):
+    holes = _in_holes(operator, local_mean(errors.whole, 11), 2 * UNEVEN)
+    if (errors.coarse.sum() / _usual_share(operator)).maximum(holes.sum() / NEGLIGIBLE) > errors.whole.sum():
+        for done in range(1, math.ceil(DRAWS / spectrum.draws_for(operator.shape))):
             more = yield from _errors(operator, known, random)
             errors = _Errors(*(old.lerp(new, 1 / (done + 1)) for old, new in zip(errors, more, strict=True)))
-        share = local_mean(errors.coarse, 15) / local_mean(errors.whole, 15).clamp(min=1e-12)
-        gapped = ((share - usual) / GAPPED).clamp(0, 1)
-        variance = local_mean(errors.whole, 5)
-        holes = HOLE_WEIGHT * _in_holes(variance, UNEVEN, operator)
-        hidden = holes.maximum(OVERLOOKED * gapped * (1 - share) * variance) / errors.contrast
-        hidden += BRIGHTNESS * errors.brightness * (variance / (variance.mean() + 1e-12)).clamp(max=1)
+        hidden = _hidden(operator, errors)
     return _FOUND.setdefault(known, Blindness(errors.coarse_contrast.view(1, 1), hidden))
 
 
@@ -102,10 +96,23 @@ def _errors(operator: Operator, known: spectrum.Responses, random: torch.Generat
     return _Errors(*(each.mean((0, 1), keepdim=True) for each in parts))
 
 
-def _in_holes(variance: Tensor, uneven: float, operator: Operator) -> Tensor:
-    inside = (
-        variance if operator.support is None else variance.flatten()[operator.support[: variance.numel()]]
-    )
+def _hidden(operator: Operator, errors: _Errors) -> Tensor:
+    variance = local_mean(errors.whole, 5)
+    share = local_mean(errors.coarse, 15) / local_mean(errors.whole, 15).clamp(min=1e-12)
+    gaps = OVERLOOKED * ((share - _usual_share(operator)) / GAPPED).clamp(0, 1) * (1 - share) * variance
+    holes = HOLE_WEIGHT * _in_holes(operator, variance, UNEVEN)
+    unread = (variance / (variance.mean() + 1e-12)).clamp(max=1)
+    return holes.maximum(gaps) / errors.contrast + BRIGHTNESS * errors.brightness * unread
+
+
+def _usual_share(operator: Operator) -> float:
+    return max(USUAL_SHARE, SPARSE_SHARE * math.sqrt(math.prod(operator.shape) / operator.m))
+
+
+def _in_holes(operator: Operator, variance: Tensor, uneven: float) -> Tensor:
+    inside = variance.flatten()
+    if operator.support is not None:
+        inside = inside[operator.support[: len(inside)]]
     return (variance - (uneven * inside.median()).clamp(min=LEAST_HOLE)).relu()
 
 

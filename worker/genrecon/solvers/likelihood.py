@@ -41,6 +41,7 @@ HARMLESS = 0.007
 LIT = 0.4
 # The share of white noise that a least-squares fit must leave for its residual to give the noise.
 MUCH_SURPLUS, SURPLUS_ITERATIONS = 0.2, 6
+# Of the multipliers that the fit starts from, where they are found by iteration.
 FINISHING_ITERATIONS = 16
 # The squared singular value below which A is blind.
 BLIND = 1e-4
@@ -264,7 +265,8 @@ def _in_blind_spots(problem: Problem, probe: Tensor) -> Tensor:
     found, usual = (
         (BLIND * operator.precondition(each, ridge)).square().sum(1, keepdim=True) for each in (rest, probe)
     )
-    return 2 * found / usual.clamp(min=1e-30)
+    bound: Tensor = 2 * found / usual.clamp(min=1e-30)
+    return bound
 
 
 def _from_surplus(

@@ -119,7 +119,7 @@ def recover(
     image, state, level, foreseen = solved.image, solved.state, solved.level / colour, None
     if correction is not None:
         image, foreseen = yield from correction.corrected(problem, solved, effort.corrections)
-    widening = error_bars.widening(solved.share)
+    share = solved.share
     del solved
 
     level = highest if guess is not None else error_bars.draws_level(level)
@@ -134,7 +134,8 @@ def recover(
     )
     std = error_bars.spread(operator, image, draws, units.zero)
     if foreseen is not None:
-        std = widening * error_bars.with_foreseen(operator, image - units.zero, std, foreseen, settings.steps)
+        std = error_bars.with_foreseen(operator, image - units.zero, std, foreseen, settings.steps)
+        std = error_bars.widening(share) * std
     if guess is None:
         std = yield from error_bars.with_hidden(operator, known, image - units.zero, std)
     misfits = [(operator.forward(each) - problem.target).square().sum(1) for each in draws.unbind(1)]
