@@ -105,7 +105,9 @@ def prepare(device: torch.device, on_compiled: Callable[[], object]) -> None:
     elif platform.libc_ver()[0] == "glibc":
         # By default glibc hands large blocks back to the kernel, so every step would fault them in again.
         trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        # The second size holds a tile's features in single precision. glibc before 2.35 ignores it.
+        for size in (2**25, 40 * 2**20):
+            ctypes.CDLL(None).mallopt(mmap_threshold, size)
         ctypes.CDLL(None).mallopt(trim_threshold, 2**28)
 
 
