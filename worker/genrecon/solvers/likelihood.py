@@ -24,6 +24,8 @@ UNUSED = 1e4
 DARK = 0.03
 # The size of the perturbation by which the twin's readings differ, on [-1, 1].
 PROBE = 0.03
+# Of its Wiener estimate. If that is unfinished, the noise comes out too low.
+PROBE_ITERATIONS = 8
 # A denoiser's prior leaves some texture unexplained, which would pass for noise. Fitted on Set14.
 # Random patterns spread that texture over all readings, so they need more caution.
 CAUTION, CAUTION_IF_MULTIPLEXED = 0.82, 0.74
@@ -41,7 +43,7 @@ HARMLESS = 0.007
 LIT = 0.4
 # The share of white noise that a least-squares fit must leave for its residual to give the noise.
 MUCH_SURPLUS, SURPLUS_ITERATIONS = 0.2, 6
-# Of the multipliers that the fit starts from, where they are found by iteration.
+# Of the multipliers before a lone update, which would else find too little of a real instrument's noise.
 FINISHING_ITERATIONS = 16
 # The squared singular value below which A is blind.
 BLIND = 1e-4
@@ -156,7 +158,7 @@ def fit_noise(
     `state` is the Wiener estimate.
     """
     probe = PROBE * variance.shape.sqrt() * normals(problem.target, random).sign()
-    response = yield from wiener(problem._replace(target=probe), known, state.sigma, 4)
+    response = yield from wiener(problem._replace(target=probe), known, state.sigma, PROBE_ITERATIONS)
     least, most = 0 * variance.scale, torch.full_like(variance.scale, torch.inf)
     if problem.operator.direct:
         most = _in_flat_regions(problem.operator, state.removed, response.removed, light.pixels) * PROBE**2
@@ -168,7 +170,7 @@ def fit_noise(
         variance = variance._replace(scale=variance.scale.maximum(least))
         if light.poisson:
             most = most + torch.inf  # Under photon noise, a dark region says nothing of the rest.
-    else:
+    elif updates == 1:
         state = yield from _finished(problem, state)
     twins = state.repeated(2)
     for part, change in zip(twins[:-1], response[:-1], strict=True):
