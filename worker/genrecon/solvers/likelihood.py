@@ -24,7 +24,8 @@ UNUSED = 1e4
 DARK = 0.03
 # The size of the perturbation by which the twin's readings differ, on [-1, 1].
 PROBE = 0.03
-# Of its Wiener estimate. If that is unfinished, the noise comes out too low.
+# Of its Wiener estimate. Unfinished, that makes the bound from flat regions too low. Iterative operators have
+# no such bound and take half, since with more a real scan's slow drifts count as strong white noise.
 PROBE_ITERATIONS = 8
 # A denoiser's prior leaves some texture unexplained, which would pass for noise. Fitted on Set14.
 # Random patterns spread that texture over all readings, so they need more caution.
@@ -158,7 +159,8 @@ def fit_noise(
     `state` is the Wiener estimate.
     """
     probe = PROBE * variance.shape.sqrt() * normals(problem.target, random).sign()
-    response = yield from wiener(problem._replace(target=probe), known, state.sigma, PROBE_ITERATIONS)
+    iterations = PROBE_ITERATIONS // (1 if problem.operator.direct else 2)
+    response = yield from wiener(problem._replace(target=probe), known, state.sigma, iterations)
     least, most = 0 * variance.scale, torch.full_like(variance.scale, torch.inf)
     if problem.operator.direct:
         most = _in_flat_regions(problem.operator, state.removed, response.removed, light.pixels) * PROBE**2
