@@ -110,3 +110,18 @@ def test_the_error_bar_covers_a_brightness_that_was_not_measured(engine):
 def test_hadamard_patterns_leave_gaps_unless_the_coarse_ones_come_first(shape, fields, gaps):
     operator = build(spec_of({"kind": "hadamard", **fields}), shape, 600)
     assert operator.has_spectral_gaps == operator.to(CPU).has_spectral_gaps == gaps
+
+
+def test_one_blind_direction_does_not_bound_the_noise(engine):
+    """The mean of a real image has no imaginary part, and here that one reading is zero by chance."""
+    half = np.zeros((64, 64), bool)
+    half[1:32], half[0, 0] = True, True
+
+    def change(y):
+        y = noisy(0.05)(y) + 0.05j * np.random.RandomState(1).standard_normal(y.shape)
+        y[:, 0] = y[:, 0].real + 0.003j
+        return y
+
+    sensing = {"kind": "fourier", "mask": array_id(half), "image": "real"}
+    result = solved(engine, GREY, sensing, None, half, change=change, **BRIEFLY)
+    assert result.summary.resolved.noise_std[0] == pytest.approx(0.05, rel=0.35)

@@ -46,8 +46,8 @@ LIT = 0.4
 MUCH_SURPLUS, SURPLUS_ITERATIONS = 0.2, 6
 # Of the multipliers before a lone update, which would else find too little of a real instrument's noise.
 FINISHING_ITERATIONS = 16
-# The squared singular value below which A is blind.
-BLIND = 1e-4
+# The squared singular value below which A is blind, and a number of such directions that chance may empty.
+BLIND, FEW_BLIND = 1e-4, 8
 
 
 class Variance(NamedTuple):
@@ -269,7 +269,8 @@ def _in_blind_spots(problem: Problem, probe: Tensor) -> Tensor:
     found, usual = (
         (BLIND * operator.precondition(each, ridge)).square().sum(1, keepdim=True) for each in (rest, probe)
     )
-    bound: Tensor = 2 * found / usual.clamp(min=1e-30)
+    directions = (usual / PROBE**2).clamp(min=1e-6)
+    bound: Tensor = 2 * (1 + (FEW_BLIND / directions) ** 3) * found / (directions * PROBE**2)
     return bound
 
 
