@@ -19,7 +19,7 @@ RUN pip install .
 
 # A volume takes its owner from the folder that it is mounted on.
 RUN useradd --uid 10001 --create-home genrecon && install -d -o 10001 /cache
-ENV HF_HOME=/cache/huggingface TRITON_CACHE_DIR=/cache/triton CUDA_CACHE_PATH=/cache/cuda
+ENV HF_HOME=/cache/huggingface TRITON_CACHE_DIR=/cache/triton CUDA_CACHE_PATH=/cache/cuda NUMBA_CACHE_DIR=/cache/numba
 USER 10001
 WORKDIR /home/genrecon
 HEALTHCHECK --interval=30s --timeout=15s --start-period=120s CMD ["genrecon", "worker", "--check"]

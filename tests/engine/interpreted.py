@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from genrecon.engine.graphs import Graphs
 from genrecon.inverse import grouped_matmul
 from genrecon.inverse.basis import DenseBasis, Grouped
 from genrecon.priors.denoiser import on_device
-from genrecon.priors.fused import fuse
+from genrecon.priors.fused import unet
+from genrecon.priors.fused.gpu import GpuLayer
 from genrecon.priors.networks import Corrector, Denoiser
 from tests.engine.test_batching import mixed_jobs
 from tests.parts import CPU, Linear, Models, run_all
@@ -44,9 +46,8 @@ def fused_agrees(network, shape, device):
     for block in network.blocks:
         block.second.reset_parameters()
     planes, conditions = torch.randn(shape), torch.randn(shape[0], network.level[0].in_features)
-    placed = on_device(network, device, torch.float16)
-    placed.fused = None
-    fuse(placed)
+    with patch.object(unet, "_layer_for", return_value=GpuLayer):
+        placed = on_device(network, device, torch.float16)
     assert placed.fused is not None
     got, wanted = placed.mapped(planes.to(device), conditions.to(device)), network.mapped(planes, conditions)
     assert (got.cpu() - wanted).norm() < 3e-3 * wanted.norm()

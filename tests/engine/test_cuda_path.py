@@ -62,7 +62,7 @@ def test_the_operator_kernel_compiles_for_an_h100(flag):
 
 @pytest.mark.parametrize(("capability", "shared"), [(90, 227 * 1024), (120, 99 * 1024)])
 def test_the_widest_convolution_fits_the_shared_memory_of_a_card(capability, shared):
-    from genrecon.priors.fused import convolve, tiling
+    from genrecon.priors.fused.gpu import convolve, tiling
 
     tile = tiling(256, 256)
     source, made = (

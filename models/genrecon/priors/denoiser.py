@@ -11,7 +11,8 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from genrecon.priors.folder import Model, weight_bytes
+from genrecon.priors.folder import Model
+from genrecon.priors.fused.unet import fuse
 from genrecon.priors.generator import fast_dtype
 from genrecon.priors.learning import place
 from genrecon.priors.networks import Denoiser, UNet, in_any_colour
@@ -38,8 +39,6 @@ class DeviceDenoiser:
     max_sigma: float
     margin: int
     """The pixels of context that a tile of a larger image needs on each side."""
-    nbytes: int
-    """Of its weights, beside `Model.nbytes`."""
     bytes_per_pixel: int
     """The peak working memory of a call, for each of its B × H × W positions."""
 
@@ -54,12 +53,7 @@ def on_device(network: UNet, device: torch.device, dtype: torch.dtype) -> UNet:
     """A frozen copy of one of our U-Nets."""
     placed = copy.deepcopy(network).requires_grad_(False).to(dtype)
     place(placed, device)
-    # The fused kernels need the tensor memory accelerator, which came with Hopper.
-    recent = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (9, 0)
-    if recent and dtype.itemsize == 2 and network.width % 8 == 0:
-        from genrecon.priors.fused import fuse
-
-        fuse(placed)
+    fuse(placed)
     return placed
 
 
@@ -75,7 +69,6 @@ def own_denoiser(network: Denoiser, device: torch.device, dtype: torch.dtype) ->
         Denoiser.MAX_SIGMA,
         # Two pixels of the coarsest level; what lies further has next to no effect.
         margin=1 << len(network.multipliers),
-        nbytes=weight_bytes(placed),
         bytes_per_pixel=_LIVE_FEATURES * network.enter.out_channels * itemsize + _IMAGE_BYTES,
     )
 
@@ -90,8 +83,7 @@ def load_denoiser(
     if isinstance(spec, DenoiserSpec):
         assert isinstance(model.denoiser, Denoiser)
         return own_denoiser(model.denoiser, device, dtype)
-    shared = device.type == "cpu"
-    network = model.denoiser if shared else copy.deepcopy(model.denoiser).to(device)
+    network = model.denoiser if device.type == "cpu" else copy.deepcopy(model.denoiser).to(device)
     reduced = spec.bfloat16 and dtype == torch.bfloat16
 
     def run(noisy: Tensor, sigma: Tensor) -> Tensor:
@@ -106,7 +98,6 @@ def load_denoiser(
         spec.min_sigma,
         spec.max_sigma,
         margin=spec.margin,
-        nbytes=0 if shared else weight_bytes(network),
         bytes_per_pixel=spec.bytes_per_pixel + _IMAGE_BYTES,
     )
 

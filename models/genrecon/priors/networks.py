@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import cast
+from typing import Protocol, cast
 
 import torch
 from torch import Tensor, nn
@@ -62,6 +62,14 @@ class Block(nn.Module):
         return cast(Tensor, self.second(silu(hidden, inplace=True)).add_(features))
 
 
+class Fused(Protocol):
+    """A faster `UNet.convolved`, with its own copy of frozen weights."""
+
+    nbytes: int
+
+    def __call__(self, planes: Tensor, level: Tensor) -> Tensor: ...
+
+
 class UNet(nn.Module):
     """Each level halves the resolution and has `width` times its multiplier in channels."""
 
@@ -78,8 +86,7 @@ class UNet(nn.Module):
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, 2) for fine, coarse in steps)
         self.up = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, 2) for fine, coarse in steps[::-1])
         self.leave = nn.Conv2d(widths[0], outputs, 3, padding=1)
-        self.fused: Callable[[Tensor, Tensor], Tensor] | None = None
-        """A faster `convolved`, for frozen weights."""
+        self.fused: Fused | None = None
 
     def mapped(self, planes: Tensor, conditions: Tensor) -> Tensor:
         """[batch, inputs, H, W] and [batch, conditions] -> [batch, outputs, H, W], in single precision."""

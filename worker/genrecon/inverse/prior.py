@@ -14,6 +14,7 @@ from genrecon.priors.denoiser import DeviceDenoiser, load_denoiser, on_device
 from genrecon.priors.folded import PullBack
 from genrecon.priors.folder import Model
 from genrecon.priors.generator import Generator, differentiable, is_foldable
+from genrecon.priors.networks import UNet
 from genrecon.schema.manifest import Generated
 
 # Prior draws among which chains look for a start, and the most numbers that their images may hold.
@@ -63,7 +64,9 @@ class Prior:
     def nbytes(self) -> int:
         """On the host and on the device, the bank included."""
         bank = min(BANK_NUMBERS, BANK * self.manifest.pixels) if self.model.generator else 0
-        return 3 * self.model.nbytes + 4 * bank
+        networks = self._denoiser and self._denoiser.network, self.corrector
+        packed = sum(each.fused.nbytes for each in networks if isinstance(each, UNet) and each.fused)
+        return 3 * self.model.nbytes + packed + 4 * bank
 
     @property
     def denoiser(self) -> DeviceDenoiser:

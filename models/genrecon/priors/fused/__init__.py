@@ -1,0 +1,1 @@
+"""A frozen U-Net's pass, as one kernel for each convolution."""
