@@ -10,6 +10,7 @@ from torch.nn.functional import silu
 from genrecon.priors.denoiser import on_device
 from genrecon.priors.fused import unet
 from genrecon.priors.fused.cpu import CpuLayer
+from genrecon.priors.fused.frozen import with_frozen_blocks
 from genrecon.priors.networks import Corrector, Denoiser
 from tests.parts import CPU
 
@@ -78,6 +79,20 @@ def test_a_network_agrees_with_the_plain_one_and_repeats_on_any_number_of_thread
         torch.set_num_threads(threads)
         found.append(placed.fused(planes[:, :, :8, :16], level))
     assert torch.equal(found[0], found[1]) and torch.equal(found[0], found[2])
+
+
+def test_gradients_pass_through_frozen_blocks_as_through_the_plain_ones():
+    network = untrained(Denoiser(16, 3, (1, 2))).requires_grad_(True)
+    learner = with_frozen_blocks(network, torch.float32)
+    assert not isinstance(learner.blocks[0].first, nn.Conv2d)
+    noisy, sigma = torch.randn(2, 3, 10, 14), torch.tensor([0.1, 0.5])
+    learning = [each for each in network.parameters() if each.requires_grad]
+    found, wanted = (
+        torch.autograd.grad(each(noisy, sigma).square().sum(), learning) for each in (learner, network)
+    )
+    assert all(
+        (ours - theirs).norm() < 1e-4 * theirs.norm() for ours, theirs in zip(found, wanted, strict=True)
+    )
 
 
 def test_a_network_that_the_kernels_do_not_fit_or_cannot_run_keeps_the_library(monkeypatch, caplog):

@@ -1,8 +1,9 @@
 """Adapts a copy of a denoiser to the image at hand, by teaching it to denoise crops of an estimate.
 
 The estimate shows the image's own textures and sharpness, which a prior for all images can only hedge on
-(Tirer and Giryes, 2019). The constants were tuned on Set14, on scan-like images made from it, and on
-synthetic specimens.
+(Tirer and Giryes, 2019). The blocks' convolutions stay as they are, since the layers between them learn as
+much in less time. The constants were tuned on Set14, on scan-like images made from it, and on synthetic
+specimens.
 """
 
 import copy
@@ -14,12 +15,13 @@ import torch
 from torch import Tensor
 
 from genrecon.priors.denoiser import DeviceDenoiser, own_denoiser
+from genrecon.priors.fused.frozen import with_frozen_blocks
 from genrecon.priors.generator import mixed_precision
 from genrecon.priors.learning import Capture, adam, descend, place, set_rates
 from genrecon.priors.networks import Denoiser, in_any_colour
 
 CROP, BATCH = 64, 4
-RATE, WARM_UP = 5e-4, 8
+RATE, WARM_UP = 1.5e-3, 8
 # Of the log of the noise levels, around the solver's.
 SPREAD = 0.4
 # What it holds, for a network of the bundled size: weights, gradients, Adam's moments and a step's features.
@@ -40,6 +42,7 @@ class Adaptation:
     ) -> None:
         self._network, self._device, self._dtype = copy.deepcopy(network).requires_grad_(True), device, dtype
         place(self._network, device)
+        self._learner = with_frozen_blocks(self._network, dtype)
         graphed = capture is not None and device.type == "cuda"
         self._optimiser = adam(self._network.parameters(), RATE, (0.9, 0.99), graphed)
         self._places, self._noise = np.random.default_rng(seed), torch.Generator(device).manual_seed(seed)
@@ -50,7 +53,7 @@ class Adaptation:
     def learn(self, images: Tensor, level: Tensor, passes: int) -> Generator[None, None, DeviceDenoiser]:
         """Goes on learning from [parts, C, H, W], for about as long as that many passes over them take."""
         pixels = images[:, 0].numel()
-        # A step has a forward and a backward pass, and the latter costs two.
+        # A step costs about three passes over its crops.
         each = max(1, pixels / (3 * BATCH * CROP**2))
         for step in range(steps := round(passes * each)):
             set_rates([self._optimiser], step, steps, WARM_UP)
@@ -77,7 +80,7 @@ class Adaptation:
         sigma = sigma.clamp(Denoiser.MIN_SIGMA, Denoiser.MAX_SIGMA)
         noisy = crops + sigma[:, None, None, None] * noise
         with nullcontext() if self._dtype == torch.float32 else mixed_precision(crops.device):
-            clean = in_any_colour(self._network, self._network.enter.in_channels, noisy, sigma)
+            clean = in_any_colour(self._learner, self._network.enter.in_channels, noisy, sigma)
         loss = ((clean - crops).square().mean((1, 2, 3)) / sigma).mean()
         descend(self._network, (loss + 1e-8).log(), self._optimiser)
 

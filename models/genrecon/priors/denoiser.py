@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from genrecon.priors.folder import Model
-from genrecon.priors.fused.unet import fuse
+from genrecon.priors.fused.unet import fused
 from genrecon.priors.generator import fast_dtype
 from genrecon.priors.learning import place
 from genrecon.priors.networks import Denoiser, UNet, in_any_colour
@@ -53,7 +53,7 @@ def on_device(network: UNet, device: torch.device, dtype: torch.dtype) -> UNet:
     """A frozen copy of one of our U-Nets."""
     placed = copy.deepcopy(network).requires_grad_(False).to(dtype)
     place(placed, device)
-    fuse(placed)
+    placed.fused = fused(placed)
     return placed
 
 

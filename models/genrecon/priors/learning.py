@@ -37,7 +37,7 @@ def set_rates(optimisers: Iterable[torch.optim.Optimizer], done: int, steps: int
 def descend(
     network: nn.Module, loss: Tensor, *optimisers: torch.optim.Optimizer, clip: float | None = None
 ) -> None:
-    parameters = list(network.parameters())
+    parameters = [each for each in network.parameters() if each.requires_grad]
     network.zero_grad()
     loss.backward(inputs=parameters)
     if clip is not None:

@@ -28,7 +28,7 @@ register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager,
 
 def inlined(function: Function) -> Function:
     """Compiles a part of a kernel."""
-    return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
+    return register_jitable(forceinline=True, error_model="numpy")(function)
 
 
 def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:

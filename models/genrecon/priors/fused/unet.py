@@ -20,18 +20,18 @@ class FusedUNet:
         self._enter, self._leave = layer(network.enter), layer(network.leave)
         self._down, self._up = list(map(layer, network.down)), list(map(layer, network.up))
         blocks = [block for block in network.blocks if isinstance(block, Block)]
-        self._blocks = [(layer(block.first), layer(block.second)) for block in blocks]
+        self.blocks = [(layer(block.first), layer(block.second)) for block in blocks]
         gains = [block.gain for block in blocks]
         self._gains = torch.cat([each.weight for each in gains]), torch.cat([1 + each.bias for each in gains])
         self._widths, self._outputs = [each.out_features for each in gains], network.leave.out_channels
-        layers = chain([self._enter, self._leave], self._down, self._up, *self._blocks)
+        layers = chain([self._enter, self._leave], self._down, self._up, *self.blocks)
         self.nbytes = sum(each.nbytes for each in layers)
 
     def __call__(self, planes: Tensor, level: Tensor) -> Tensor:
         count, channels, height, width = planes.shape
         source = level.new_zeros(count, height, width, channels + -channels % self._enter.ALIGNED)
         source[..., :channels] = planes.permute(0, 2, 3, 1)
-        blocks = zip(self._blocks, linear(level, *self._gains).split(self._widths, 1), strict=True)
+        blocks = zip(self.blocks, linear(level, *self._gains).split(self._widths, 1), strict=True)
 
         def block(given: Features, plain: bool, activated: bool) -> Features:
             (first, second), gain = next(blocks)
@@ -51,24 +51,24 @@ class FusedUNet:
         return made.permute(0, 3, 1, 2)[:, : self._outputs]
 
 
-def fuse(network: UNet) -> None:
-    """Switches a frozen network to fused layers, if its device has some and they agree with the library's."""
+def fused(network: UNet) -> FusedUNet | None:
+    """None unless its device has fused layers for it, and they agree with the library's."""
     weight, side = network.enter.weight, 3 << len(network.down)
     planes = torch.arange(2 * weight.shape[1] * side**2, device=weight.device).sin().view(2, -1, side, side)
     level = torch.arange(128, device=weight.device).sin().view(2, 64).to(weight.dtype).abs() / 8
     try:
         layer = _layer_for(weight)
         if layer is None or network.width % layer.ALIGNED:
-            return
-        fused, wanted = FusedUNet(network, layer), network.convolved(planes, level).float()
-        if not (fused(planes, level) - wanted).norm() <= 0.03 * wanted.norm():
+            return None
+        made, wanted = FusedUNet(network, layer), network.convolved(planes, level).float()
+        if not (made(planes, level) - wanted).norm() <= 0.03 * wanted.norm():
             raise RuntimeError("they disagree with the library's")
     except torch.OutOfMemoryError:
         raise
     except Exception:  # Compilers raise many kinds, such as for no C compiler or no folder to cache in.
         log.warning("No fused convolutions; the denoiser runs more slowly", exc_info=True)
-    else:
-        network.fused = fused
+        return None
+    return made
 
 
 def _layer_for(weight: Tensor) -> type[Layer] | None:
