@@ -1,5 +1,7 @@
 """One suite for every kind of operator: the adjoint, `solve`, torch against NumPy, and outside references."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.ndimage
@@ -7,7 +9,7 @@ import scipy.sparse
 import torch
 
 from genrecon.client.sensor import describe
-from genrecon.operators import array_id, build
+from genrecon.operators import Operator, array_id, build, cancelling
 from genrecon.schema.arrays import read_upload, write_upload
 from genrecon.schema.base import InputError
 
@@ -71,6 +73,24 @@ def test_the_adjoint_and_solve_are_those_of_the_matrix_in_both_libraries(kind):
         np.testing.assert_allclose(operator.solve(y, x, ridge, 100), wanted, atol=1e-4)
         found = on_torch.solve(*(torch.tensor(array).float() for array in (y, x, ridge)), 100)
         np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
+def test_each_devices_way_to_the_radon_transform_gives_numpys(monkeypatch):
+    monkeypatch.setattr(cancelling, "PIECE", 20)
+    random, cpu = np.random.RandomState(2), torch.device("cpu")
+    for height, width, views, bins in [(1, 1, 1, 1), *random.randint(1, 40, (20, 4)).tolist()]:
+        angles = [90.0, *random.uniform(-400, 400, views - 1)]
+        sensing = {"kind": "radon", "angles": angles, "bins": bins, "centre": random.uniform(0, bins - 1)}
+        operator = made(sensing, (3, height, width))
+        x, y = random.randn(2, 3 * height * width), random.randn(2, operator.m)
+        computed = Operator.to(operator, cpu)
+        for placed in (operator.to(cpu), computed, replace(computed, held=operator._sparse().to(cpu))):
+            np.testing.assert_allclose(
+                placed.forward(torch.tensor(x).float()), operator.forward(x), atol=1e-4
+            )
+            np.testing.assert_allclose(
+                placed.adjoint(torch.tensor(y).float()), operator.adjoint(y), atol=1e-4
+            )
 
 
 def test_blocks_run_over_channel_row_column_and_measurement():

@@ -21,7 +21,7 @@ from genrecon.priors.learning import Capture, adam, descend, place, set_rates
 from genrecon.priors.networks import Denoiser, in_any_colour
 
 CROP, BATCH = 64, 4
-RATE, WARM_UP = 1.5e-3, 8
+RATE, WARM_UP = 1e-3, 8
 # Of the log of the noise levels, around the solver's.
 SPREAD = 0.4
 # What it holds, for a network of the bundled size: weights, gradients, Adam's moments and a step's features.

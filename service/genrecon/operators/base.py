@@ -153,6 +153,10 @@ class Operator(ABC):
     def nbytes(self) -> int:
         return sum(part.nbytes for array in self._arrays().values() for part in parts_of(array))
 
+    def nbytes_on(self, device: "torch.device") -> int:
+        """At most. Most arrays take half as much there."""
+        return self.nbytes
+
     def _arrays(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if hasattr(value, "dtype")}

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from genrecon.operators.backend import Batch, array_namespace, gather, scatter_add
+from genrecon.operators.backend import Batch, array_namespace, gather, scatter_add, to_torch
 from genrecon.operators.base import Operator
 from genrecon.operators.cancelling import pieces
 from genrecon.operators.sparse import Sparse
@@ -19,17 +19,19 @@ from genrecon.schema.base import Shape
 if TYPE_CHECKING:
     import torch
 
-# The most pixels × views for which a device holds A as a sparse matrix, which is several times faster.
+# The most pixels × views for which a GPU holds A as a sparse matrix, which is several times faster.
 MOST_HELD = 2**24
+# How much more a kernel takes on than an array operation, between two chances to cancel.
+KERNEL_GAIN = 64
 # Bins added at each end of a view, which catch what misses the detector.
 GUARD = 2
 # In degrees: a gap between views that counts as a missing wedge.
 WEDGE = 25
 
 
-def matrix_bytes(pixels: int, views: int) -> int:
-    """Of the sparse matrix and its transpose on a device; 0 if they are too large to hold."""
-    return 32 * pixels * views if pixels * views <= MOST_HELD else 0
+def matrix_bytes(pixels: int, views: int, device: "torch.device") -> int:
+    """Of the sparse matrix and its transpose; 0 if the device does not hold them."""
+    return 32 * pixels * views if device.type != "cpu" and pixels * views <= MOST_HELD else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +62,15 @@ class Radon(Operator):
     def _pixels(self) -> int:
         return self.shape[1] * self.shape[2]
 
-    @property
-    def nbytes(self) -> int:
-        return matrix_bytes(self._pixels, len(self.degrees))
+    def nbytes_on(self, device: "torch.device") -> int:
+        return matrix_bytes(self._pixels, len(self.degrees), device)
 
-    def to(self, device: "torch.device") -> Self:
-        return replace(super().to(device), held=self._sparse().to(device) if self.nbytes else None)
+    def to(self, device: "torch.device") -> "Radon":
+        held = self._sparse().to(device) if self.nbytes_on(device) else None
+        kind = _Compiled if device.type == "cpu" else Radon
+        return kind(
+            self.shape, to_torch(self.degrees, device), self.bins, self.centre, held, scale=self.scale
+        )
 
     def _sparse(self) -> Sparse:
         from scipy.sparse import csr_array
@@ -97,17 +102,22 @@ class Radon(Operator):
     def adjoint(self, y: Batch) -> Batch:
         if self.held is not None:
             return self.held.adjoint(y.reshape(-1, self.held.m)).reshape(len(y), -1)
-        xp, planes = array_namespace(y), len(y) * self.shape[0]
-        views = xp.zeros((planes, len(self.degrees), self.bins + 2 * GUARD), dtype=y.dtype, device=y.device)
-        views[:, :, GUARD:-GUARD] = y.reshape(planes, -1, self.bins) / self.scale
+        xp, views = array_namespace(y), self._guarded(y)
         slopes = xp.roll(views, -1, axis=2) - views
-        total = xp.zeros((planes, self._pixels), dtype=y.dtype, device=y.device)
+        total = xp.zeros((len(views), self._pixels), dtype=y.dtype, device=y.device)
         for view, (index, share) in enumerate(self._footprints()):
             rise = gather(slopes[:, view], index)
             rise *= share
             total += rise
             total += gather(views[:, view], index)
         return xp.reshape(total, (len(y), -1))
+
+    def _guarded(self, y: Batch) -> Batch:
+        """[planes, angles, bins], with zeros in the guards."""
+        xp, planes = array_namespace(y), len(y) * self.shape[0]
+        views = xp.zeros((planes, len(self.degrees), self.bins + 2 * GUARD), dtype=y.dtype, device=y.device)
+        views[:, :, GUARD:-GUARD] = y.reshape(planes, -1, self.bins) / self.scale
+        return views
 
     def precondition(self, residual: Batch, ridge: Batch) -> Batch:
         """The ramp filter, levelled off at the frequency above which views no longer overlap."""
@@ -134,6 +144,36 @@ class Radon(Operator):
                 lower = xp.floor(place)
                 place -= lower
                 yield xp.astype(lower, xp.int64), place
+
+
+class _Compiled(Radon):
+    """For tensors on a CPU."""
+
+    @cached_property
+    def _geometry(self) -> Batch:
+        xp, (_, height, width) = array_namespace(self.degrees), self.shape
+        cos, sin = (each(self.degrees * (math.pi / 180)) for each in (xp.cos, xp.sin))
+        first = self.centre + GUARD - (width - 1) / 2 * cos + (height - 1) / 2 * sin
+        return xp.stack([first, cos, sin], axis=1)
+
+    def forward(self, x: Batch) -> Batch:
+        from genrecon.kernels.radon import project
+
+        planes, width = x.reshape(-1, *self.shape[1:]), self.bins + 2 * GUARD
+        views = [project(planes, self._geometry[some], width) for some in self._some_views()]
+        return array_namespace(x).concat(views, axis=1)[:, :, GUARD:-GUARD].reshape(len(x), -1) / self.scale
+
+    def adjoint(self, y: Batch) -> Batch:
+        from genrecon.kernels.radon import add_back_projection
+
+        views = self._guarded(y)
+        total = views.new_zeros(len(views), *self.shape[1:])
+        for some in self._some_views():
+            add_back_projection(total, views[:, some], self._geometry[some])
+        return total.view(len(y), -1)
+
+    def _some_views(self) -> Iterator[slice]:
+        return pieces(len(self.degrees), 1 + self._pixels // KERNEL_GAIN)
 
 
 def radon(spec: sensing.Radon, shape: Shape, m: int) -> Radon:

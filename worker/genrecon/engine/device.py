@@ -73,6 +73,7 @@ def check_kernels(device: torch.device) -> None:
 class Sizes:
     """Fixed for a device, so that a job's company does not change how its random numbers are drawn."""
 
+    device: torch.device
     rows: int  # chains in one batch
     wave: int  # chains of one job that start together
     chunk: int  # gradients between two looks at the batch
@@ -85,9 +86,9 @@ class Sizes:
     def of(cls, device: torch.device, rows: int | None, memory: int | None) -> "Sizes":
         if device.type == "cuda":
             rows, total = rows or 2048, torch.cuda.get_device_properties(device).total_memory
-            return cls(rows, min(rows, 512), 25, 2**19, 2**21, 2**22, memory or total // 4)
+            return cls(device, rows, min(rows, 512), 25, 2**19, 2**21, 2**22, memory or total // 4)
         rows, total = rows or 64, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return cls(rows, min(rows, 32), 10, 2**13, 2**17, 544**2, memory or min(total // 3, 2**33))
+        return cls(device, rows, min(rows, 32), 10, 2**13, 2**17, 544**2, memory or min(total // 3, 2**33))
 
 
 def prepare(device: torch.device, on_compiled: Callable[[], object]) -> None:

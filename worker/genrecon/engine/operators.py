@@ -98,8 +98,8 @@ class Operators:
             host = described.built()
             operator = host.to(self.device)
             operator.prepare()
-            # Most arrays take half as much on the device. The solver keeps two sets of readings and a map.
-            nbytes = host.nbytes + 8 * host.m + 4 * math.prod(host.shape[1:])
+            # The solver keeps two sets of readings and a map.
+            nbytes = host.nbytes_on(self.device) + 8 * host.m + 4 * math.prod(host.shape[1:])
             return Prepared(operator, host.without_arrays().to_real, host.fingerprint(), nbytes)
 
         ready = yield from self._cached(("prepared", described.key), make, described.size > LIGHT)

@@ -150,7 +150,7 @@ def held_bytes(request: Request, manifest: Manifest, sizes: Sizes) -> int:
         factor = math.prod(map(padded, sides)) / math.prod(sides)
     if request.sensing.kind == "radon":
         # On the device, and on the host while it is built.
-        matrix += matrix_bytes(math.prod(sides), len(request.sensing.angles)) * 9 // 4
+        matrix += matrix_bytes(math.prod(sides), len(request.sensing.angles), sizes.device) * 9 // 4
     activations = ACTIVATION_BYTES * min(len(request.measurements) * math.prod(sides), sizes.tile_pixels)
     working = round(factor * imaging.working_bytes(request, manifest, sizes)) + activations
     return matrix + max(3 * result, result // 2 + working)

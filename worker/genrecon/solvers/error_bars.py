@@ -2,14 +2,14 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import interpolate
 
 from genrecon.operators import Operator
 from genrecon.solvers import admm
 from genrecon.solvers.blindness import blindness, contrast, local_mean
 from genrecon.solvers.correction import LEAST_SHARE
 from genrecon.solvers.langevin import FULL_RANGE_STEPS, annealed_langevin
-from genrecon.solvers.likelihood import LIT
+from genrecon.solvers.photons import LIT
 from genrecon.solvers.spectrum import Responses
 from genrecon.solvers.splitting import Problem, Split
 from genrecon.solvers.steps import Steps
@@ -59,9 +59,7 @@ def spread(operator: Operator, image: Tensor, draws: Tensor, zero: Tensor) -> Te
     if operator.is_complex:
         image, draws = (torch.hypot(*each.chunk(2, -1)) for each in (image - zero, draws - zero[:, None]))
     squares = (draws - image[:, None]).square_().mean(1).view(-1, *operator.image_shape)
-    nearby = squares.mean(1, keepdim=True)
-    for _ in range(2):
-        nearby = avg_pool2d(nearby, 3, 1, 1, count_include_pad=False)
+    nearby = local_mean(local_mean(squares.mean(1, keepdim=True), 3), 3)
     sides = nearby.shape[2:]
     coarse = interpolate(nearby, [max(1, side // 8) for side in sides], mode="area")
     wide = interpolate(coarse, sides, mode="bilinear")

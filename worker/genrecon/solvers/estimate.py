@@ -10,9 +10,10 @@ from torch import Tensor
 
 from genrecon.priors.adaptation import Adaptation
 from genrecon.schema.effort import Effort
-from genrecon.solvers import admm, likelihood, spectrum
+from genrecon.solvers import admm, likelihood, noise_bounds, spectrum
 from genrecon.solvers.admm import Solved, Tuning
-from genrecon.solvers.likelihood import Light, Variance
+from genrecon.solvers.likelihood import Variance
+from genrecon.solvers.photons import Light
 from genrecon.solvers.splitting import Problem, Split, within_reach
 from genrecon.solvers.steps import Network, Steps
 from genrecon.solvers.units import above_zero
@@ -54,7 +55,7 @@ class Estimator:
         if hasty and operator.multiplexes and operator.direct:
             # A fit of the noise is worth its passes only if the image is rough enough to hide some.
             trial = yield from self.solve(problem, state)
-            if likelihood.is_harmless(problem, trial.image, trial.level, light, self.random):
+            if noise_bounds.is_harmless(problem, trial.image, trial.level, light, self.random):
                 return Estimate(trial, variance, explained)
         fitted, state = yield from likelihood.fit_noise(
             problem, variance, state, self.known, self._fitting_level, updates, light, self.random
@@ -62,7 +63,7 @@ class Estimator:
         found = (fitted.scale - (0 if unknown else 2 * variance.scale)) * variance.shape.mean(1, keepdim=True)
         signal = spectrum.flat_fit(operator, problem.target)[1].square().mean(1, keepdim=True)
         explained, variance = found < STRONG_NOISE * signal + 1e-4, fitted if unknown else variance
-        if trial is None or (found * trial.share > likelihood.HARMLESS * trial.level**2).any():
+        if trial is None or (found * trial.share > noise_bounds.HARMLESS * trial.level**2).any():
             trial = yield from self.solve(problem._replace(noise=variance.total), state)
         return Estimate(trial, variance, explained)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from genrecon.operators import Operator
 from genrecon.schema.arrays import Array
 from genrecon.schema.request import Request
-from genrecon.solvers import likelihood, spectrum
+from genrecon.solvers import faults, spectrum
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.recover import Readings
 from genrecon.solvers.steps import Steps
@@ -49,13 +49,13 @@ def interpret(
     averaging = bool(constant.square().mean() < 1e-6)
 
     unused, flat_top = None, np.zeros(len(y))
-    if plain and (clipped := likelihood.saturated(target, request.pixel_range is not None)).any():
+    if plain and (clipped := faults.saturated(target, request.pixel_range is not None)).any():
         if averaging:
             flat_top = clipped.float().mean(1).cpu().numpy() * ~_at_white(operator, target, request)
         else:
             unused = clipped
     if plain and not averaging and not isinstance(request.offset, float):
-        found = yield from _offset(operator, known, target, constant, asked=request.offset == "auto")
+        found = yield from faults.offset(operator, known, target, constant, asked=request.offset == "auto")
         target, offset = target - found, unit * found[:, 0].cpu().numpy()
 
     mean_reading = abs(y.real.mean(1) - offset) + 1e-30
@@ -78,15 +78,6 @@ def with_noise(readings: Readings, calibration: Calibration, noise_std: list[flo
     """With each image's noise, in y's units, taken as known."""
     scale = (readings.target.new_tensor(noise_std)[:, None] * calibration.noise_gain / calibration.unit) ** 2
     return readings._replace(variance=readings.variance._replace(scale=scale))
-
-
-def _offset(
-    operator: Operator, known: spectrum.Responses, target: Tensor, constant: Tensor, asked: bool
-) -> Steps[Tensor]:
-    size = target.square().mean(1, keepdim=True).sqrt().clamp(min=1e-30)
-    value, error = yield from likelihood.offset(operator, (target / size).float(), constant, known)
-    believed = value.abs() > (1.0 if asked else likelihood.CLEAR) * error + 1e-5
-    return torch.where(believed, size * value, 0)
 
 
 def _at_white(operator: Operator, target: Tensor, request: Request) -> Array:

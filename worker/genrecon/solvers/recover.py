@@ -10,10 +10,11 @@ from torch import Tensor
 from genrecon.operators import Operator
 from genrecon.priors.adaptation import Adaptation
 from genrecon.schema.effort import Effort
-from genrecon.solvers import admm, error_bars, likelihood, spectrum
+from genrecon.solvers import admm, error_bars, spectrum
 from genrecon.solvers.correction import Correction
 from genrecon.solvers.estimate import Estimator
 from genrecon.solvers.likelihood import Variance
+from genrecon.solvers.photons import photon_shape
 from genrecon.solvers.splitting import Problem, Split
 from genrecon.solvers.start import find_start
 from genrecon.solvers.steps import Steps
@@ -166,7 +167,7 @@ def _posed(
     units = Units.of(operator, start, unit, settings.pixel_range if settings.fills_range else None)
     variance = start.variance.in_units(units.half)
     if readings.poisson:
-        shape = variance.shape * likelihood.photon_shape(operator.forward(start.state.image))
+        shape = variance.shape * photon_shape(operator.forward(start.state.image))
         variance = variance._replace(shape=shape)
     target = start.target / units.half + operator.forward(units.zero)
     return _Posed(

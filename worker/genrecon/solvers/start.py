@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from genrecon.operators import Operator
-from genrecon.solvers import likelihood, spectrum
+from genrecon.solvers import faults, spectrum
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.splitting import Problem, Split
 from genrecon.solvers.steps import Steps
@@ -41,15 +41,13 @@ def find_start(
         first = fitted.least_noise.maximum(FIRST_NOISE * amplitude)
         trial = variance._replace(scale=first) if unknown else variance
         if unused is not None:
-            trial = trial._replace(
-                known=trial.known + likelihood.UNUSED * unused, shape=trial.shape * ~unused
-            )
+            trial = trial._replace(known=trial.known + faults.UNUSED * unused, shape=trial.shape * ~unused)
         problem = Problem(operator, target, trial.total)
         state = yield from wiener(problem, known, spectrum.WHITE * amplitude.sqrt(), iterations)
         if attempt == 3:
             break
         predicted, spread = operator.forward(state.image), rest.square().mean(1, keepdim=True).sqrt()
-        more = likelihood.outliers(state.dual, target - predicted, spread) if operator.multiplexes else None
+        more = faults.outliers(state.dual, target - predicted, spread) if operator.multiplexes else None
         if more is not None and more.any():
             unused = more if unused is None else unused | more
         elif unused is None or attempt:

@@ -66,7 +66,15 @@ def wiener(problem: Problem, known: spectrum.Responses, sigma: Tensor, iteration
     given = torch.view_as_real(pulled(rest)).flatten(1)
     stages = (partial(damped, max(1, FIRST_DAMPING / EASING**done)) for done in range(iterations))
     solution, _ = yield from conjugate_gradients(normal, stages, given, None)
-    image = brightness + field(solution)
-    dual = yield from operator.dual(problem.target - operator.forward(image), ridge, None, iterations)
+    return (yield from with_white_part(problem, brightness + field(solution), sigma, None, iterations))
+
+
+def with_white_part(
+    problem: Problem, field: Tensor, sigma: Tensor, start: Tensor | None, iterations: int
+) -> Steps[Split]:
+    """The Wiener estimate, given its smooth `field`. `start` is a guess of the multipliers."""
+    operator = problem.operator
+    residual = problem.target - operator.forward(field)
+    dual = yield from operator.dual(residual, problem.ridge(sigma), start, iterations)
     white = operator.adjoint(dual)
-    return Split(image, white, dual, white, sigma)
+    return Split(field, white, dual, white, sigma)

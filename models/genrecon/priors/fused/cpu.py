@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from genrecon.priors.fused import team
-from genrecon.priors.fused.cpu_kernels import FILTER, ROWS, convolve, resample
+from genrecon.kernels import team
+from genrecon.kernels.convolution import FILTER, ROWS, convolve, resample
+from genrecon.kernels.simd import LANES
 from genrecon.priors.fused.layer import Layer
-from genrecon.priors.fused.simd import LANES
 
 # What a thread takes at a time. More would fall out of the cache, and fewer read the weights too often.
 TILES, PIXELS = 2 * ROWS, 8 * ROWS

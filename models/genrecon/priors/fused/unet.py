@@ -65,7 +65,7 @@ def fused(network: UNet) -> FusedUNet | None:
             raise RuntimeError("they disagree with the library's")
     except torch.OutOfMemoryError:
         raise
-    except Exception:  # Compilers raise many kinds, such as for no C compiler or no folder to cache in.
+    except Exception:  # Triton raises many kinds, such as where there is no C compiler.
         log.warning("No fused convolutions; the denoiser runs more slowly", exc_info=True)
         return None
     return made

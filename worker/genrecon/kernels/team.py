@@ -6,8 +6,8 @@ A kernel is a C function of one pointer, from which it takes its arrays.
 
 import ctypes
 import zlib
-from array import array as packed
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,13 @@ from numba import cfunc, types
 from numba.np.numpy_support import carray
 from torch import Tensor
 
-from genrecon.priors.fused.simd import inlined, instruction
+from genrecon.kernels.simd import inlined, instruction
 
 # Each array is described by its address and this many sides. Two counters come first.
 _AXES, _COUNTERS = 5, 2
 
-_PARALLEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)(
-    ("GOMP_parallel", ctypes.CDLL(torch._C.__file__))
-)
+# PyTorch's OpenMP library, of any maker, has this entry. A build with no such library runs a kernel alone.
+_PARALLEL = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
 def kernel(function: Callable[[Any], None]) -> Any:
@@ -31,18 +30,25 @@ def kernel(function: Callable[[Any], None]) -> Any:
     # The cache would notice a change to the kernel's own file only.
     sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     function.__qualname__ += f"_{zlib.crc32(sources):x}"
-    return cfunc(types.void(types.CPointer(types.intp)), cache=True, error_model="numpy")(function)
+    compiler = partial(cfunc, types.void(types.CPointer(types.intp)), error_model="numpy")
+    try:
+        return compiler(cache=True)(function)
+    except RuntimeError:  # There is no folder to write in.
+        return compiler()(function)
 
 
 def launch(function: Any, threads: int, *tensors: Tensor | None) -> None:
     """The tensors are contiguous, in single precision. The kernel finds one that is None empty."""
-    table = packed("q", [0] * _COUNTERS)
+    numbers = [0] * _COUNTERS
     for each in tensors:
-        assert each is None or (each.is_contiguous() and each.dtype == torch.float32)
-        table.extend(
-            [0] * (1 + _AXES) if each is None else [each.data_ptr(), *[1] * (_AXES - each.ndim), *each.shape]
-        )
-    _PARALLEL(function.address, table.buffer_info()[0], threads, 0)
+        assert each is None or (each.is_cpu and each.is_contiguous() and each.dtype == torch.float32)
+        shape = [0] * _AXES if each is None else [*[1] * (_AXES - each.ndim), *each.shape]
+        numbers += [0 if each is None else each.data_ptr(), *shape]
+    table = (ctypes.c_ssize_t * len(numbers))(*numbers)
+    if _PARALLEL is None:
+        function.ctypes(table)
+    else:
+        _PARALLEL(function.ctypes, table, threads, 0)
 
 
 @inlined

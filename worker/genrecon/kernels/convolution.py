@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from numba import uintp
 
-from genrecon.priors.fused.simd import LANES, Vector, inlined, load, store, zeros
-from genrecon.priors.fused.team import argument, kernel, next_piece, own_number
+from genrecon.kernels.simd import LANES, Vector, inlined, load, store, zeros
+from genrecon.kernels.team import argument, kernel, next_piece, own_number
 from genrecon.schema.arrays import Array
 
 # The rows whose sums `_multiply` keeps in registers. A piece has a multiple of them.

@@ -1,0 +1,1 @@
+"""Numba kernels for a CPU, where the libraries have none or slower ones."""

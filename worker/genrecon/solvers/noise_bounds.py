@@ -1,0 +1,85 @@
+"""Bounds on the noise, from where the image has next to nothing: its flat regions, and A's blind directions.
+
+Each compares the energy there with that of a random probe, which passes through A as noise would.
+"""
+
+import torch
+from torch import Tensor
+
+from genrecon.operators import Operator
+from genrecon.solvers import spectrum
+from genrecon.solvers.photons import Light
+from genrecon.solvers.splitting import Problem, normals
+
+# The side of a window, the quantile that counts as flat, and the least share of its energy that is noise.
+WINDOW, FLATTEST, NOISE_SHARE = 16, 0.1, 0.8
+# Of the mean over windows: a probe's energy in a hole.
+UNREACHED = 0.2
+# In squared levels: the error that ignored noise may add to an image, about an eighth of its usual one.
+HARMLESS = 0.007
+# The squared singular value below which A is blind, and a number of such directions that chance may empty.
+BLIND, FEW_BLIND = 1e-4, 8
+
+
+def bounds(
+    problem: Problem, known: spectrum.Responses, detail: Tensor, probe: Tensor, response: Tensor, light: Light
+) -> tuple[Tensor, Tensor]:
+    """[rows, 1] each: the least and the most variance, for a direct operator and a `probe` of unit scale.
+
+    `detail` and `response` are the white parts of the Wiener estimates from the readings and from the probe.
+    """
+    operator = problem.operator
+    flat, reached = _in_flat_regions(operator, detail, response, light.pixels)
+    most = flat.minimum(_in_blind_spots(problem, probe))
+    # Where nearly everything is measured the likelihood is too flat to follow, and that bound is tight.
+    finest = (known.gain.view(operator.shape[0], -1)[:, -1].mean() / reached).clamp(max=1)
+    # Under photon noise, a dark region says nothing of the rest.
+    return NOISE_SHARE * finest**3 * most, most + torch.inf if light.poisson else most
+
+
+def is_harmless(
+    problem: Problem, image: Tensor, level: Tensor, light: Light, random: torch.Generator
+) -> bool:
+    """Whether an `image` that meets the readings is so smooth somewhere that they can hold little noise."""
+    operator = problem.operator
+    probe = operator.adjoint(
+        operator.precondition(normals(problem.target, random), torch.full_like(level, spectrum.RIDGE))
+    )
+    fine, usual = (each - each.roll(1, 1) for each in (image, probe))
+    added = _in_flat_regions(operator, fine, usual, light.pixels)[0] * probe.square().mean(1, keepdim=True)
+    return bool((added < HARMLESS * level**2).all())
+
+
+def _in_flat_regions(
+    operator: Operator, detail: Tensor, response: Tensor, lit: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The energy in the flattest lit windows of `detail`, over that of the `response`.
+
+    Also gives the share of the windows that the probe reaches, which those in a hole are not among.
+    """
+    energies = [_window_means(operator, each.square()) for each in (detail, response)]
+    reached = (energies[1] >= UNREACHED * energies[1].mean(1, keepdim=True)).float()
+    share = _window_means(operator, lit.float()) * reached
+    unfit = share < 0.9 * share.amax(1, keepdim=True)
+    found, usual = (
+        each.masked_fill(unfit, torch.nan).nanquantile(FLATTEST, dim=1, keepdim=True) for each in energies
+    )
+    return found / usual.clamp(min=1e-30), reached.mean(1, keepdim=True)
+
+
+def _window_means(operator: Operator, images: Tensor) -> Tensor:
+    window = [min(side, WINDOW) for side in operator.shape[1:]]
+    planes = images.reshape(-1, *operator.shape).mean(1, keepdim=True)
+    return torch.nn.functional.avg_pool2d(planes, window, [(side + 1) // 2 for side in window]).flatten(1)
+
+
+def _in_blind_spots(problem: Problem, probe: Tensor) -> Tensor:
+    """The energy of the readings that A can hardly give, over that of the `probe`, with a margin."""
+    operator, ridge = problem.operator, torch.full_like(probe[:, :1], BLIND)
+    rest = spectrum.flat_fit(operator, problem.target)[1]
+    found, directions = (
+        (BLIND * operator.precondition(each, ridge)).square().sum(1, keepdim=True) for each in (rest, probe)
+    )
+    directions = directions.clamp(min=1e-6)
+    bound: Tensor = 2 * (1 + (FEW_BLIND / directions) ** 3) * found / directions
+    return bound
