@@ -113,8 +113,6 @@ def level(share: Tensor, amplitude: Tensor) -> Tensor:
 
 def least_level(operator: Operator, known: spectrum.Responses, amplitude: Tensor) -> Steps[Tensor]:
     """[rows, 1]. The denoiser fills a gap in the coarse image only at a level far above its size."""
-    if not operator.has_spectral_gaps:
-        return torch.zeros_like(amplitude)
     missed = amplitude * (yield from blindness(operator, known)).coarse
     return (GAPS_A_LEVEL * missed.sqrt()).clamp(max=HIGHEST_LEVEL)
 
