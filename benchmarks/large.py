@@ -115,7 +115,7 @@ def denoiser(engine: Engine) -> Iterator[Row]:
     with FlopCounterMode(display=False) as counter:
         prior.model.denoiser(torch.zeros(1, 3, 256, 256), torch.ones(1))
     plain = copy.deepcopy(prior.model.denoiser).to(device, prior.dtype, memory_format=torch.channels_last)
-    for name, network in (("plain PyTorch", plain), ("genrecon", prior.denoiser))[not GPU :]:
+    for name, network in (("plain PyTorch", plain), ("genrecon", prior.denoiser)):
         seconds = each(partial(network, noisy, sigma)) / len(noisy)
         rate = counter.get_total_flops() / seconds
         yield [name, 1e3 * seconds, f"{rate / 1e12:.3g} of {peak / 1e12:.3g}", f"{rate / peak:.0%}"]
@@ -136,6 +136,8 @@ def operators(engine: Engine) -> Iterator[Row]:
 
     image, lines = photograph(256, 256), np.zeros((256, 256), bool)
     lines[::4] = lines[116:140] = True
+    prior = engine.warm("natural")
+    Adaptation(prior.model.denoiser, prior.device, prior.dtype, 0)  # The first one imports much of PyTorch.
     maps = sigpy.mri.birdcage_maps((8, 256, 256))
     coils = {"kind": "fourier", "mask": array_id(lines), "centered": True, "coils": array_id(maps)}
     for name, (sensing, m, arrays) in (

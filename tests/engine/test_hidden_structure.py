@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy.ndimage import gaussian_filter
 
 from genrecon.operators import array_id, build
+from genrecon.solvers.admm import least_level
 from genrecon.solvers.blindness import blindness
 from genrecon.solvers.spectrum import responses
 from genrecon.solvers.steps import run
@@ -55,6 +57,14 @@ def test_the_usual_operators_hide_nothing(name):
     assert hidden(truth.shape[1:], *case) is None
 
 
+def test_a_missing_wedge_raises_the_level_as_a_gap_in_k_space_does():
+    def least(sensing, m, *arrays):
+        operator = build(spec_of(sensing), (1, 64, 64), m, *arrays).to(CPU)
+        return float(run(least_level(operator, run(responses(operator, CPU)), torch.full((1, 1), 0.3))))
+
+    assert min(least(*views(24, 90)), least(*UNIFORM)) > 4 * least(*views(24, 180))
+
+
 def test_the_outside_of_the_coil_maps_is_no_hole():
     maps = np.stack([HOLE * np.exp(1j * k * np.arange(64) / 8) for k in range(4)]) / 2
     sensing = {"kind": "fourier", "mask": array_id(LINES), "centered": True, "coils": array_id(maps)}
@@ -63,7 +73,7 @@ def test_the_outside_of_the_coil_maps_is_no_hole():
 
 @pytest.mark.parametrize("said", [0, None])
 def test_multipliers_that_a_round_cannot_reach_do_not_push_the_image(engine, said):
-    """With them, this gives 19 dB."""
+    """With them, this gives 17 to 20 dB."""
     truth = photograph(1, 96, 96)
     assert psnr(solved(engine, truth, *views(20, 90, 138), noise_std=said).images, truth) > 20.5
 
@@ -73,7 +83,8 @@ def test_readings_that_no_image_could_give_bound_the_noise(engine, std):
     lines = np.tile((np.arange(64) % 2 == 0) | (abs(np.fft.fftfreq(64)) < 0.1), (64, 1))
     sensing = {"kind": "fourier", "mask": array_id(lines), "image": "real"}
     result = solved(engine, GREY, sensing, None, lines, change=noisy(std), **BRIEFLY)
-    assert result.summary.resolved.noise_std[0] <= std + 1e-4
+    # Only the real parts have noise, so the mean variance is half of theirs.
+    assert result.summary.resolved.noise_std[0] == pytest.approx(std / 2**0.5, rel=0.25, abs=1e-4)
 
 
 @pytest.mark.parametrize("values", ["signs", "binary"])

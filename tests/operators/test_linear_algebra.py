@@ -78,18 +78,23 @@ def test_the_adjoint_and_solve_are_those_of_the_matrix_in_both_libraries(kind):
 def test_each_devices_way_to_the_radon_transform_gives_numpys(monkeypatch):
     monkeypatch.setattr(cancelling, "PIECE", 20)
     random, cpu = np.random.RandomState(2), torch.device("cpu")
-    for height, width, views, bins in [(1, 1, 1, 1), *random.randint(1, 40, (20, 4)).tolist()]:
+    for height, width, views, bins in [
+        (1, 1, 1, 1),
+        (260, 135, 9, 300),
+        (140, 270, 9, 20),
+        *random.randint(1, 40, (20, 4)).tolist(),
+    ]:
         angles = [90.0, *random.uniform(-400, 400, views - 1)]
         sensing = {"kind": "radon", "angles": angles, "bins": bins, "centre": random.uniform(0, bins - 1)}
         operator = made(sensing, (3, height, width))
         x, y = random.randn(2, 3 * height * width), random.randn(2, operator.m)
-        computed = Operator.to(operator, cpu)
+        computed, atol = Operator.to(operator, cpu), 1e-6 * (height + width)
         for placed in (operator.to(cpu), computed, replace(computed, held=operator._sparse().to(cpu))):
             np.testing.assert_allclose(
-                placed.forward(torch.tensor(x).float()), operator.forward(x), atol=1e-4
+                placed.forward(torch.tensor(x).float()), operator.forward(x), atol=atol
             )
             np.testing.assert_allclose(
-                placed.adjoint(torch.tensor(y).float()), operator.adjoint(y), atol=1e-4
+                placed.adjoint(torch.tensor(y).float()), operator.adjoint(y), atol=atol
             )
 
 

@@ -24,7 +24,7 @@ CROP, BATCH = 64, 4
 RATE, WARM_UP = 1e-3, 8
 # Of the log of the noise levels, around the solver's.
 SPREAD = 0.4
-# What it holds, for a network of the bundled size: weights, gradients, Adam's moments and a step's features.
+# What it holds, for a network of the bundled size: a step's features, and copies of the weights for each use.
 BYTES = 2**28
 
 

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import pairwise
+from operator import add
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 # The most pixels × views for which a GPU holds A as a sparse matrix, which is several times faster.
 MOST_HELD = 2**24
 # How much more a kernel takes on than an array operation, between two chances to cancel.
-KERNEL_GAIN = 64
+KERNEL_GAIN = 256
 # Bins added at each end of a view, which catch what misses the detector.
 GUARD = 2
 # In degrees: a gap between views that counts as a missing wedge.
@@ -102,22 +103,17 @@ class Radon(Operator):
     def adjoint(self, y: Batch) -> Batch:
         if self.held is not None:
             return self.held.adjoint(y.reshape(-1, self.held.m)).reshape(len(y), -1)
-        xp, views = array_namespace(y), self._guarded(y)
+        xp, planes = array_namespace(y), len(y) * self.shape[0]
+        views = xp.zeros((planes, len(self.degrees), self.bins + 2 * GUARD), dtype=y.dtype, device=y.device)
+        views[:, :, GUARD:-GUARD] = y.reshape(planes, -1, self.bins) / self.scale
         slopes = xp.roll(views, -1, axis=2) - views
-        total = xp.zeros((len(views), self._pixels), dtype=y.dtype, device=y.device)
+        total = xp.zeros((planes, self._pixels), dtype=y.dtype, device=y.device)
         for view, (index, share) in enumerate(self._footprints()):
             rise = gather(slopes[:, view], index)
             rise *= share
             total += rise
             total += gather(views[:, view], index)
         return xp.reshape(total, (len(y), -1))
-
-    def _guarded(self, y: Batch) -> Batch:
-        """[planes, angles, bins], with zeros in the guards."""
-        xp, planes = array_namespace(y), len(y) * self.shape[0]
-        views = xp.zeros((planes, len(self.degrees), self.bins + 2 * GUARD), dtype=y.dtype, device=y.device)
-        views[:, :, GUARD:-GUARD] = y.reshape(planes, -1, self.bins) / self.scale
-        return views
 
     def precondition(self, residual: Batch, ridge: Batch) -> Batch:
         """The ramp filter, levelled off at the frequency above which views no longer overlap."""
@@ -153,24 +149,24 @@ class _Compiled(Radon):
     def _geometry(self) -> Batch:
         xp, (_, height, width) = array_namespace(self.degrees), self.shape
         cos, sin = (each(self.degrees * (math.pi / 180)) for each in (xp.cos, xp.sin))
-        first = self.centre + GUARD - (width - 1) / 2 * cos + (height - 1) / 2 * sin
+        first = self.centre - (width - 1) / 2 * cos + (height - 1) / 2 * sin
         return xp.stack([first, cos, sin], axis=1)
 
     def forward(self, x: Batch) -> Batch:
         from genrecon.kernels.radon import project
 
-        planes, width = x.reshape(-1, *self.shape[1:]), self.bins + 2 * GUARD
-        views = [project(planes, self._geometry[some], width) for some in self._some_views()]
-        return array_namespace(x).concat(views, axis=1)[:, :, GUARD:-GUARD].reshape(len(x), -1) / self.scale
+        planes = x.reshape(-1, *self.shape[1:])
+        views = [project(planes, self._geometry[some], self.bins) for some in self._some_views()]
+        return array_namespace(x).concat(views, axis=1).reshape(len(x), -1) / self.scale
 
     def adjoint(self, y: Batch) -> Batch:
-        from genrecon.kernels.radon import add_back_projection
+        from genrecon.kernels.radon import back_project
 
-        views = self._guarded(y)
-        total = views.new_zeros(len(views), *self.shape[1:])
-        for some in self._some_views():
-            add_back_projection(total, views[:, some], self._geometry[some])
-        return total.view(len(y), -1)
+        views = y.reshape(-1, len(self.degrees), self.bins) / self.scale
+        parts = (
+            back_project(views[:, some], self._geometry[some], *self.shape[1:]) for some in self._some_views()
+        )
+        return reduce(add, parts).reshape(len(y), -1)
 
     def _some_views(self) -> Iterator[slice]:
         return pieces(len(self.degrees), 1 + self._pixels // KERNEL_GAIN)

@@ -29,9 +29,10 @@ class FusedUNet:
 
     def __call__(self, planes: Tensor, level: Tensor) -> Tensor:
         count, channels, height, width = planes.shape
-        source = level.new_zeros(count, height, width, channels + -channels % self._enter.ALIGNED)
+        source = self._gains[0].new_zeros(count, height, width, channels + -channels % self._enter.ALIGNED)
         source[..., :channels] = planes.permute(0, 2, 3, 1)
-        blocks = zip(self.blocks, linear(level, *self._gains).split(self._widths, 1), strict=True)
+        gains = linear(level, *self._gains).to(source.dtype)  # The caller may have autocast on.
+        blocks = zip(self.blocks, gains.split(self._widths, 1), strict=True)
 
         def block(given: Features, plain: bool, activated: bool) -> Features:
             (first, second), gain = next(blocks)
