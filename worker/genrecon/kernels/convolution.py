@@ -54,6 +54,8 @@ def _place(index: int, height: int, width: int) -> tuple[int, int, int]:
 @inlined
 def _multiply(inputs: Array, read: int, weight: Array, outputs: Array, point: int, rows: int) -> None:
     """outputs[:rows, point] = inputs[:rows, read] @ weight[point]."""
+    # Whatever lay in the spare rows could be subnormal, which some processors multiply very slowly.
+    inputs[rows : rows + -rows % ROWS, read] = 0
     for group in range(weight.shape[1]):
         for row in range(0, rows, ROWS):
             a = b = c = d = e = f = zeros()
@@ -174,12 +176,10 @@ def convolve(table: Any) -> None:
                         store(outputs, (tile, 6 * row + column, k), halfway[row])
             for row in range(min(4, height - 4 * down)):
                 for k in range(0, outputs.shape[2], LANES):
-                    sums = _interpolate(_line(outputs, tile, 6 * row, 1, k))
+                    y, sums = 4 * down + row, _interpolate(_line(outputs, tile, 6 * row, 1, k))
                     for column in range(4):
                         if 4 * across + column < width:
-                            _finish(
-                                sums[column], epilogue, (image, 4 * down + row, 0, 4 * across + column, k)
-                            )
+                            _finish(sums[column], epilogue, (image, y, 0, 4 * across + column, k))
 
 
 @kernel

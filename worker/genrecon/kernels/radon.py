@@ -139,13 +139,6 @@ def _back_project(table: Any) -> None:
             for y in range(top, bottom):
                 for x in range(left, right, LANES):
                     row, second, third = _footprint(_place(fixed, y, x, len(sheared)), fractions)
-                    a, b, c = (
-                        load(sheared, (row, 0)),
-                        load(sheared, (row + 1, 0)),
-                        load(sheared, (row + 2, 0)),
-                    )
-                    store(
-                        images,
-                        (plane, y, x),
-                        load(images, (plane, y, x)) + a + second * (b - a) + third * (c - b),
-                    )
+                    a, b = load(sheared, (row, 0)), load(sheared, (row + 1, 0))
+                    seen = a + second * (b - a) + third * (load(sheared, (row + 2, 0)) - b)
+                    store(images, (plane, y, x), load(images, (plane, y, x)) + seen)
