@@ -48,7 +48,7 @@ def test_the_models_are_a_folder_however_it_is_written_and_caches_are_on_a_volum
         True,
     )
     caches = re.findall(r"\w+=(/\w+)/", (ROOT / "docker/worker.Dockerfile").read_text())
-    assert cache["type"] == "volume" and caches == [cache["target"]] * 3
+    assert cache["type"] == "volume" and caches == [cache["target"]] * 4
 
 
 def test_the_override_asks_for_no_gpu():

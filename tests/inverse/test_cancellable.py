@@ -53,11 +53,13 @@ def coils_found():
     build(spec, (1, 16, 16), 512, mask, readings=np.fft.fft2(np.ones((2, 16, 16))).ravel())
 
 
+TWO_VIEWS = {"kind": "radon", "angles": [0, 45]}, (1, 8, 8), 24
 PREPARATIONS = {
     "gaussian": lambda: operator_of({"kind": "gaussian", "seed": 0}, (1, 4, 4), 8),
     "bernoulli": lambda: operator_of({"kind": "bernoulli", "seed": 0}, (1, 4, 4), 8),
     "spectra": lambda: Blocks((1, 4, 4), (1, 2, 2), np.eye(4)).prepare(),
-    "radon": lambda: operator_of({"kind": "radon", "angles": [0, 45]}, (1, 8, 8), 24).to(CPU),
+    "radon's matrix": lambda: operator_of(*TWO_VIEWS)._sparse(),
+    "radon's kernel": lambda: operator_of(*TWO_VIEWS).to(CPU).forward(torch.ones(1, 64)),
     "coils": coils_found,
 }
 

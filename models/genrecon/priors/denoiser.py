@@ -13,7 +13,6 @@ from torch import Tensor
 
 from genrecon.priors.folder import Model
 from genrecon.priors.fused.unet import fused
-from genrecon.priors.generator import fast_dtype
 from genrecon.priors.learning import place
 from genrecon.priors.networks import Denoiser, UNet, in_any_colour
 from genrecon.schema.manifest import DenoiserSpec, Sides
@@ -59,8 +58,11 @@ def on_device(network: UNet, device: torch.device, dtype: torch.dtype) -> UNet:
 
 def own_denoiser(network: Denoiser, device: torch.device, dtype: torch.dtype) -> DeviceDenoiser:
     placed = on_device(network, device, dtype)
-    # A precision that the processor only emulates takes about as much memory as float32.
-    itemsize = max(dtype.itemsize, fast_dtype(device).itemsize)
+    # Where oneDNN has no bfloat16, PyTorch's own convolutions take about as much memory as in float32.
+    compact = device.type != "cpu" or (
+        torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+    itemsize = dtype.itemsize if compact else 4
     return DeviceDenoiser(
         placed,
         network.enter.in_channels,

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 from numba import uintp
 
-from genrecon.kernels.simd import LANES, Vector, inlined, load, store, zeros
+from genrecon.kernels.simd import IN_ONE_REGISTER, LANES, Vector, inlined, load, store, zeros
 from genrecon.kernels.team import argument, kernel, next_piece, own_number
 from genrecon.schema.arrays import Array
 
 # The rows whose sums `_multiply` keeps in registers. A piece has a multiple of them.
 ROWS = 6
+# The vectors of each row that it keeps there. Twelve registers keep the multipliers busy.
+GROUPS = 2 if IN_ONE_REGISTER else 1
 # Their G, for the points 0, ±1, ±2 and ∞. `_evaluate` applies Bᵀ, and `_interpolate` Aᵀ.
 FILTER = (
     (1 / 4, 0, 0),
@@ -56,20 +58,31 @@ def _multiply(inputs: Array, read: int, weight: Array, outputs: Array, point: in
     """outputs[:rows, point] = inputs[:rows, read] @ weight[point]."""
     # Whatever lay in the spare rows could be subnormal, which some processors multiply very slowly.
     inputs[rows : rows + -rows % ROWS, read] = 0
-    for group in range(weight.shape[1]):
+    for group in range(0, weight.shape[1], GROUPS):
+        last = min(group + GROUPS, weight.shape[1]) - 1
         for row in range(0, rows, ROWS):
-            a = b = c = d = e = f = zeros()
+            sums = more = zeros(), zeros(), zeros(), zeros(), zeros(), zeros()
             for k in range(weight.shape[2]):
-                # Numba would check a signed index for counting from the end.
-                w, at = load(weight, (point, group, k, 0)), (uintp(read), uintp(k))
-                a = a + w * inputs[uintp(row)][at]
-                b = b + w * inputs[uintp(row + 1)][at]
-                c = c + w * inputs[uintp(row + 2)][at]
-                d = d + w * inputs[uintp(row + 3)][at]
-                e = e + w * inputs[uintp(row + 4)][at]
-                f = f + w * inputs[uintp(row + 5)][at]
-            for offset, total in enumerate((a, b, c, d, e, f)):
-                store(outputs, (row + offset, point, group * LANES), total)
+                sums = _added(sums, load(weight, (point, group, k, 0)), inputs, row, read, k)
+                more = _added(more, load(weight, (point, last, k, 0)), inputs, row, read, k)
+            for offset in range(ROWS):
+                store(outputs, (row + offset, point, group * LANES), sums[offset])
+                if GROUPS == 2:  # Else the compiler drops `more`.
+                    store(outputs, (row + offset, point, last * LANES), more[offset])
+
+
+@inlined
+def _added(sums: Sequence[Vector], weights: Vector, inputs: Array, row: int, read: int, k: int) -> Any:
+    # Numba would check a signed index for counting from the end.
+    at = uintp(read), uintp(k)
+    return (
+        sums[0] + weights * inputs[uintp(row)][at],
+        sums[1] + weights * inputs[uintp(row + 1)][at],
+        sums[2] + weights * inputs[uintp(row + 2)][at],
+        sums[3] + weights * inputs[uintp(row + 3)][at],
+        sums[4] + weights * inputs[uintp(row + 4)][at],
+        sums[5] + weights * inputs[uintp(row + 5)][at],
+    )
 
 
 @inlined

@@ -11,9 +11,12 @@ from typing import Any, TypeAlias, TypeVar, cast
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
 LANES = 16
+# On the processor that Numba compiles for.
+IN_ONE_REGISTER = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 Vector: TypeAlias = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
 
