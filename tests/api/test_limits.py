@@ -114,6 +114,7 @@ def test_a_job_at_the_limits_is_accepted(capped):
         capped.http.delete(f"/jobs/{capped.submit(**rest)}")
 
 
+@pytest.mark.slow
 def test_limits_are_settings(tmp_path):
     with rig(tmp_path, "--max-matrices=1", "--max-matrix-entries=2000", "--max-wait=1") as parts:
         parts.worker()

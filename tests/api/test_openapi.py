@@ -26,6 +26,7 @@ SCHEMA = schemathesis.openapi.from_dict(DOCUMENT)
 ROUTES = [(method.upper(), path) for path, methods in DOCUMENT["paths"].items() for method in methods]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", schemathesis.GenerationMode, ids=lambda mode: mode.value)
 @pytest.mark.parametrize(("method", "path"), ROUTES)
 def test_no_answer_is_outside_the_schema(http, server, method, path, mode):

@@ -115,6 +115,7 @@ def fact(page, name):
     return page.locator("#facts div", has_text=name).locator("dd")
 
 
+@pytest.mark.slow
 def test_a_dropped_photograph_is_recovered_compared_kept_and_saved(page, browser, tmp_path):
     expect(page.locator("#truth-note")).to_have_text("Grace Hopper.jpg, 256 × 300")
     drop(page, {"<b>face.png": write_png(FACE[None])})
@@ -171,6 +172,7 @@ def test_a_dropped_photograph_is_recovered_compared_kept_and_saved(page, browser
         expect(other.locator("#error")).to_contain_text("no such run")
 
 
+@pytest.mark.slow
 def test_on_a_phone_a_running_job_survives_a_reload_and_can_be_canceled(page, http):
     page.set_viewport_size({"width": 390, "height": 720})
     page.get_by_label("Draw", exact=True).first.check()
@@ -188,6 +190,7 @@ def test_on_a_phone_a_running_job_survives_a_reload_and_can_be_canceled(page, ht
     assert http.get(f"/jobs/{page.url.partition('=')[2]}").json()["status"] == "canceled"
 
 
+@pytest.mark.slow
 def test_a_drawing_that_fills_the_pad_is_framed_and_an_optimiser_claims_no_draws(page):
     settle(page, ratio=0.125, sampler="adam", steps=60)
     page.get_by_label("Draw", exact=True).first.check()
@@ -224,6 +227,7 @@ def test_a_saved_request_fills_the_form_and_each_image_has_its_own_figures(page)
         np.testing.assert_allclose(pixels(page, "#estimate")[0], result.images[index, 0], atol=0.003)
 
 
+@pytest.mark.slow
 def test_a_labs_files_find_their_fields_and_refusals_use_the_pages_words(page):
     drop(page, {"y.csv": b"1.5\n<b>x</b>\n2.5\n", "notes.txt": b"1"})
     assert "Not used: notes.txt" in page.inner_text("#error")
@@ -246,6 +250,7 @@ def test_a_labs_files_find_their_fields_and_refusals_use_the_pages_words(page):
     assert request["sensing"]["kind"] == "matrix" and (as_measurements(request["measurements"]) == y).all()
 
 
+@pytest.mark.slow
 def test_lost_requests_are_repeated_and_a_hung_one_can_be_canceled(tab, server, http):
     def lose(route):
         route.fetch()
@@ -275,11 +280,13 @@ def test_lost_requests_are_repeated_and_a_hung_one_can_be_canceled(tab, server, 
     assert pixels(tab, "#estimate").shape == (3, 32, 27)
 
 
+@pytest.mark.slow
 def test_the_api_docs_need_no_other_host(tab, server):
     tab.goto(f"{server.url}/docs")
     expect(tab.get_by_text("/prepare", exact=True)).to_be_visible()
 
 
+@pytest.mark.slow
 def test_with_a_key_and_the_keyboard_alone(tab, tmp_path):
     key, other = "a-key-for-this-test", "another-key-for-this-test"
 

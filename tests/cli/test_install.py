@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import pytest
 from typer.testing import CliRunner
 
 from genrecon.cli.main import app
@@ -34,6 +35,7 @@ def test_the_client_asks_for_the_same_releases_as_the_whole():
     assert client < whole and not any(name.startswith(("torch", "fastapi")) for name in client)
 
 
+@pytest.mark.slow
 def test_the_commands_work_with_the_client_alone(server, tmp_path):
     def run(line, url):
         command = [sys.executable, "-c", CLIENT_ALONE, *line.split(), "--model=mnist-vae", "--matrix-seed=7"]

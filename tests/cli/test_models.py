@@ -86,6 +86,7 @@ def test_train_makes_a_model_from_a_folder_of_pictures(tmp_path, models_dir):
     assert "steps" in run("train tiles --name other --steps 0", 2).stderr
 
 
+@pytest.mark.slow
 def test_the_manuals_steps_import_generators_that_the_engine_can_invert(models_dir, monkeypatch):
     torch.manual_seed(0)
     linear = {"0": (64, 256), "2": (256, 256), "4": (256, 784)}

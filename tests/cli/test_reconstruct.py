@@ -148,6 +148,7 @@ def test_jobs(run):
     assert "no such job" in run(f"jobs show {job}", 1).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", [{}, {"url": None}], ids=["server", "in-process"])
 @pytest.mark.parametrize("operator", ["--matrix A.npz", "--sensing fourier --mask seen.png"])
 def test_a_model_with_no_size_takes_the_operators_files(run, where, operator):

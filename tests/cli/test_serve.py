@@ -130,6 +130,7 @@ def test_a_folder_serves_one_server_at_a_time(reopened):
     assert answer.returncode == 2 and b"another genrecon" in answer.stderr
 
 
+@pytest.mark.slow
 @linux
 def test_killed_parts_come_back_and_none_outlives_a_killed_serve(reopened):
     server, http, _ = reopened
@@ -150,6 +151,7 @@ def test_killed_parts_come_back_and_none_outlives_a_killed_serve(reopened):
     until(lambda: all(map(gone, second.values())))
 
 
+@pytest.mark.slow
 def test_told_to_use_a_device_that_is_not_there_it_stops_and_leaves_nothing(tmp_path):
     command = [*GENRECON, "serve", "--port=0", f"--data-dir={tmp_path}", "--device=cuda"]
     # The pipes close only when every child has gone too.

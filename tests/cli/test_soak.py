@@ -7,6 +7,7 @@ from genrecon.supervisor.processes import GENRECON
 from genrecon.supervisor.soak import FAULTS, Tally
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("server", [None, "redis-server"], ids=["valkey", "redis"])
 def test_a_short_soak_loses_and_repeats_nothing(server):
     if server and not shutil.which(server):

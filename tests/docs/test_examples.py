@@ -30,6 +30,7 @@ def run_python(server, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem)
 def test_an_example_recovers_its_image(path, run_python, capsys):
     run_python(path.read_text(), path)
@@ -39,6 +40,7 @@ def test_an_example_recovers_its_image(path, run_python, capsys):
     assert scores and min(scores) > 20, printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", ["README.md", "docs/quickstart.md", "docs/client.md", "docs/architecture.md"]
 )

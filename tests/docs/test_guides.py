@@ -54,6 +54,7 @@ def likeness(path, truth):
     return np.corrcoef(image.ravel(), truth.ravel())[0, 1]
 
 
+@pytest.mark.slow
 def test_single_pixel():
     A = np.random.default_rng(0).standard_normal((400, 33 * 33))
     blocks = FACE.reshape(2, 33, 2, 33).transpose(0, 2, 1, 3).reshape(2, 2, -1)
@@ -75,6 +76,7 @@ def test_mri():
     assert np.sqrt(np.mean((tifffile.imread("slice.tif") - head) ** 2)) < 0.02
 
 
+@pytest.mark.slow
 def test_ct():
     def scan(angles, bins, **rest):
         sensing = {"kind": "radon", "angles": angles, "bins": bins, **rest}
@@ -103,6 +105,7 @@ def test_deblurring():
     assert likeness("hand.png", hand) > 0.97
 
 
+@pytest.mark.slow
 def test_generator():
     torch.manual_seed(0)
     network = dcgan(channels=1)

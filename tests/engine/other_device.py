@@ -10,7 +10,6 @@ from unittest.mock import patch
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 DEVICE, HOST = torch.device("meta"), torch.device("cpu")
 aten = torch.ops.aten
@@ -55,8 +54,22 @@ class DeviceGenerator(torch.Generator):
         pass
 
 
+def _mapped(function, value):
+    """Of each tensor. PyTorch's `tree_map` takes several times as long as a small operation."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    return type(value)([_mapped(function, each) for each in value]) if type(value) in (list, tuple) else value
+
+
 def _run(func, args, kwargs):
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    tensors = []
+
+    def unwrapped(tensor):
+        tensors.append(tensor)
+        return tensor.host if isinstance(tensor, OnDevice) else tensor
+
+    on_host = _mapped(unwrapped, args)
+    kwargs = {name: _mapped(unwrapped, value) for name, value in kwargs.items()}
     there = any(isinstance(tensor, OnDevice) for tensor in tensors)
     if there and func.overloadpacket not in COPYING:
         checked = [args[0], *args[2:3]] if func.overloadpacket in INDEXING else tensors
@@ -70,11 +83,8 @@ def _run(func, args, kwargs):
     if generator is not None and (DeviceGenerator.made.get(generator._cdata) == DEVICE) != there:
         raise RuntimeError(f"{func} got a generator of another device")
     inputs = {id(tensor.host if isinstance(tensor, OnDevice) else tensor): tensor for tensor in tensors}
-    args, kwargs = tree_map(lambda leaf: leaf.host if isinstance(leaf, OnDevice) else leaf, (args, kwargs))
 
     def placed(leaf):
-        if not isinstance(leaf, torch.Tensor):
-            return leaf
         if func._schema.is_mutable and id(leaf) in inputs:
             return inputs[id(leaf)]
         return OnDevice(leaf) if there else leaf
@@ -82,7 +92,7 @@ def _run(func, args, kwargs):
     # A wrapper has no lazy conjugate or negative bits, so the host tensor's own must be honoured here.
     exclude, keys = torch._C._SetExcludeDispatchKeyGuard, torch._C.DispatchKey
     with exclude(keys.Conjugate, False), exclude(keys.Negative, False):
-        return tree_map(placed, func(*args, **kwargs))
+        return _mapped(placed, func(*on_host, **kwargs))
 
 
 class _Dispatch(TorchDispatchMode):

@@ -20,6 +20,7 @@ def learned(network, images, passes):
     return run(adaptation.learn(images, torch.tensor([0.3]), passes))
 
 
+@pytest.mark.slow
 def test_it_learns_a_texture_that_the_model_does_not_know(engine):
     random, prior = torch.Generator().manual_seed(0), engine.warm("natural")
     texture = (0.3 * torch.randn(1, 1, 4, 4, generator=random)).tile(8, 8)
@@ -39,6 +40,7 @@ def test_any_image_suits_any_network(channels, shape):
     assert clean.shape == shape and clean.isfinite().all()
 
 
+@pytest.mark.slow
 def test_one_jobs_adaptation_reaches_no_other_job(models, monkeypatch):
     monkeypatch.setitem(EFFORTS, "best", SHORT_BEST)
     engine, case = Engine(models, "cpu"), (photograph(1, 32, 32), {"kind": "mask", "seed": 0}, 400)
@@ -49,6 +51,7 @@ def test_one_jobs_adaptation_reaches_no_other_job(models, monkeypatch):
     np.testing.assert_array_equal(first, second)
 
 
+@pytest.mark.slow
 def test_by_default_mri_alone_is_adapted_to_and_its_progress_ends_near_one(models, monkeypatch):
     monkeypatch.setattr(imaging, "LEAST_ADAPTED", 64**2)
     monkeypatch.setattr(imaging, "MRI_ADAPTING", 2)

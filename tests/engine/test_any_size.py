@@ -74,6 +74,7 @@ def test_the_image_scales_with_y(models, scale):
     np.testing.assert_allclose(scaled.std / scale, plain.std, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "std"), [("blur", 0.01), ("radon", 0.3), ("blocks", 0.1)])
 def test_undeclared_noise_is_found(engine, name, std):
     told, untold = (
@@ -137,6 +138,7 @@ def test_a_wrong_convention_is_named(engine, truth, sensing, m, said, named):
     assert named in result.summary.warnings[0].message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "level"), [("natural", 0.0), ("natural", 0.5), ("mnist-vae", 0.0)])
 @pytest.mark.parametrize(("kind", "noise_std"), [("gaussian", None), ("mask", None), ("hadamard", 0.01)])
 def test_a_blank_image_comes_back_with_no_warning(engine, model, level, kind, noise_std):
@@ -178,6 +180,7 @@ def test_a_digits_gain_is_flagged_or_found(engine, models):
     assert found.summary.resolved.gain[0] == pytest.approx(0.7, rel=0.03)
 
 
+@pytest.mark.slow
 def test_a_blur_rounded_to_8_bits_needs_no_declared_noise_nor_its_last_row(engine, models):
     bell = np.exp(-(np.subtract.outer(np.arange(28), np.arange(28)) ** 2) / 2 / 1.3**2)
     matrix, truth = (
@@ -239,6 +242,7 @@ def test_a_large_job_reports_progress_lets_others_by_and_can_be_cancelled(models
     assert not engine.busy and not run_all(engine)
 
 
+@pytest.mark.slow
 def test_a_black_region_does_not_hide_the_photon_noise_elsewhere(engine):
     truth = GREY * (np.arange(64) >= 24)
     sensing = {"kind": "bernoulli", "seed": 0, "values": "binary", "block": 4}
@@ -261,6 +265,7 @@ def test_a_mask_with_the_wrong_seed_is_flagged_and_a_smooth_image_is_not(engine)
     assert not codes(solved(engine, np.concatenate([GREY, ramp]), mask, 1024))
 
 
+@pytest.mark.slow
 def test_a_deblurred_digit_keeps_its_black_and_a_wider_blur_is_noticed(engine, models):
     truth = (1.2 * generated(models.load("mnist-dcgan"), 3, seed=4) - 0.1).clip(0, 1)
 
@@ -285,6 +290,7 @@ def test_a_complex_images_error_bar_holds_whatever_its_phase(engine, phase):
     assert (abs(result.images - GREY) < 2 * result.std).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_a_gain_that_a_thinner_digit_would_explain_is_flagged_and_noise_is_not(engine, models):
     case = generated(models.load("mnist-dcgan"), 3, seed=4), {"kind": "gaussian", "seed": 0}, 120
     dim, rough = (
@@ -294,6 +300,7 @@ def test_a_gain_that_a_thinner_digit_would_explain_is_flagged_and_noise_is_not(e
     assert not codes(rough)
 
 
+@pytest.mark.slow
 def test_a_thumbnails_mask_with_the_wrong_seed_is_flagged(engine):
     whole = photograph(3, 128, 96)[0]
     truth = whole.reshape(3, 4, 32, 3, 32).transpose(1, 3, 0, 2, 4).reshape(12, 3, 32, 32)
@@ -315,6 +322,7 @@ def test_a_digit_whose_ink_all_reads_the_same_is_saturated_unless_that_is_white(
     assert ("saturated" in codes(solved(engine, truth, {"kind": "mask", "seed": 0}, 196, **fields))) == wanted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("effort", ["fast", "normal"])
 @pytest.mark.parametrize(("block", "m"), [(16, 16 * 20), (None, 320)])
 def test_few_binary_patterns_do_as_well_as_signed_ones(engine, block, m, effort):
@@ -359,6 +367,7 @@ def test_at_fast_a_blur_takes_three_passes_and_stays_near_the_default(models):
     )
 
 
+@pytest.mark.slow
 def test_the_error_bar_holds_where_noise_leaves_only_the_coarsest_shapes(engine):
     truth, sensing = photograph(1, 128, 128), {"kind": "radon", "angles": list(range(0, 180, 7)), "bins": 182}
     result = solved(engine, truth, sensing, None, change=noisy(7), noise_std=7, effort="normal")

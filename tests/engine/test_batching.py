@@ -40,14 +40,19 @@ def test_a_request_repeats_exactly_from_what_it_resolved_to(engine, models):
 
 
 def test_company_changes_a_job_only_by_rounding(models):
-    engine, jobs, outcomes, fullest = Engine(models, "cpu", rows=12), mixed_jobs(models, 12), {}, 0
+    engine, jobs, outcomes, fills = Engine(models, "cpu", rows=12), mixed_jobs(models, 12), {}, []
+
+    def advance():
+        outcomes.update({outcome.key: outcome for outcome in engine.advance()})
+        fills.append(engine.fill)
+
     for index, (key, request) in enumerate(jobs.items()):
         engine.submit(key, request)
         if index % 3 == 2:  # so that jobs join at different steps, and some are parked
-            outcomes |= {outcome.key: outcome for outcome in engine.advance()}
-            fullest = max(fullest, engine.fill)
-    outcomes |= run_all(engine)
-    assert fullest > 0.5  # no job has more than half the rows
+            advance()
+    while engine.busy:
+        advance()
+    assert max(fills) > 0.5  # no job has more than half the rows
     for key, request in jobs.items():
         alone = engine.reconstruct(request)
         for name in ("latents", "images", "std"):

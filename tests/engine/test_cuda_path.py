@@ -26,6 +26,7 @@ from tests.parts import generated, psnr, request_for, run_all
 triton = pytest.importorskip("triton")
 
 
+@pytest.mark.slow
 def test_kernels_and_graph_bookkeeping_under_the_interpreter():
     done = subprocess.run(
         [sys.executable, "-m", "tests.engine.interpreted"],

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 
 from genrecon.engine import Engine
 from genrecon.priors.folder import Model
@@ -36,6 +37,7 @@ SAMPLER = {
 }
 
 
+@pytest.mark.slow
 def test_extreme_requests():
     random, models = np.random.RandomState(0), Models(tiny=random_dcgan(6, 4, (1, 8, 8)))
     bare = models.extra["tiny"]

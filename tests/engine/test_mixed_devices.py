@@ -1,5 +1,7 @@
 """Every solver and operator keeps its tensors on the engine's device. See `other_device`."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 import torch
@@ -18,23 +20,24 @@ from tests.engine.test_adaptation import SHORT_BEST
 SHORT = {"steps": 4, "chains": 2}
 
 
-@pytest.fixture
-def compare(models, engine, monkeypatch):
+@pytest.fixture(scope="module")
+def compare(models):
     """Runs a request on the other device, and checks it against the CPU."""
+    plain = Engine(models, "cpu", dtype=torch.float32)
+    with patch("genrecon.engine.engine.choose_device", lambda name: DEVICE), other_device():
+        other = Engine(models, dtype=torch.float32)
 
     def run(sensor, **fields):
         y = sensor.measure(scene(sensor.shape), 0.01, seed=0)
         request = Request(shape=sensor.shape, sensing=sensor.spec, measurements=y, seed=0, **fields)
-        wanted = Engine(models, "cpu", dtype=torch.float32).reconstruct(request, *sensor.uploads)
-        with monkeypatch.context() as patches, other_device():
-            patches.setattr("genrecon.engine.engine.choose_device", lambda name: DEVICE)
-            other = Engine(models, dtype=torch.float32)
+        with other_device():
             got = other.reconstruct(request, *sensor.uploads)
-            other.close()
         assert got.summary.resolved.device == str(DEVICE)
-        np.testing.assert_allclose(got.images, wanted.images, atol=0.02)
+        np.testing.assert_allclose(got.images, plain.reconstruct(request, *sensor.uploads).images, atol=0.02)
 
-    return run
+    yield run
+    plain.close()
+    other.close()
 
 
 def sensor(kind, shape):
@@ -57,31 +60,37 @@ def test_the_other_device_computes_and_refuses_what_cuda_would():
                 mistake()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPECS)
 def test_each_sampler(compare, name):
-    compare(sensor("gaussian", (1, 8, 8)), model="tiny", sampler={"name": name, **SHORT})
+    compare(sensor("gaussian", (1, 8, 8)), model="tiny", sampler={"name": name, **SHORT}, refine="none")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_operator_under_a_denoiser(compare, kind):
     compare(sensor(kind, (1, 16, 16)), model="natural", effort="fast")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_operator_under_a_generator(compare, kind):
     compare(sensor(kind, (1, 8, 8)), model="tiny", sampler=SHORT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refine", ["residual", "vamp", "admm"])
 def test_each_refinement(compare, refine):
     whole = Sensor({"kind": "gaussian", "seed": 0}, (1, 28, 28), 200)
     compare(whole, model="mnist-vae", sampler=SHORT, refine=refine, effort="fast")
 
 
+@pytest.mark.slow
 def test_a_generator_on_blocks(compare):
     compare(sensor("gaussian", (1, 16, 24)), model="tiny", sampler=SHORT)
 
 
+@pytest.mark.slow
 def test_coils_and_a_sparse_matrix(compare):
     rng, shape = np.random.default_rng(0), (1, 16, 16)
     coils = np.exp(1j * scene((2, 16, 16))) / np.sqrt(2)
@@ -90,11 +99,13 @@ def test_coils_and_a_sparse_matrix(compare):
         compare(Sensor(sensing, shape), model="natural", effort="fast")
 
 
+@pytest.mark.slow
 def test_poisson_noise_and_an_unknown_gain(compare):
     fields = {"noise": "poisson", "gain": "auto", "offset": "auto", "pixel_range": (0, 1)}
     compare(sensor("mask", (3, 16, 16)), model="natural", effort="fast", **fields)
 
 
+@pytest.mark.slow
 def test_adapting_the_denoiser(compare, monkeypatch):
     monkeypatch.setitem(EFFORTS, "best", SHORT_BEST)
     monkeypatch.setattr(torch.optim, "Adam", lambda *given, **_: Adam(*given))  # It knows no such device.

@@ -18,6 +18,7 @@ def ratio(result, truth):
     return np.median([each.estimated_mse for each in result.summary.diagnostics] / true)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sensing", "noise", "method", "gain"),
     [
@@ -78,6 +79,7 @@ def test_a_wrong_convention_is_flagged(engine, digits, scale, change, named, noi
     assert named in {notice.code: notice.message for notice in result.summary.warnings}["does_not_fit"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("measured_in", "said", "fits"),
     [((0, 1), (0, 1), True), ((-1, 1), (-1, 1), True), ((-1, 1), (0, 1), False), ((0, 1), (-1, 1), False)],
@@ -87,11 +89,12 @@ def test_a_photograph_in_the_other_range_is_flagged(engine, models, measured_in,
     # One with no dark part looks the same in both ranges.
     photographs = photographs[(photographs < 0.4).mean((1, 2, 3)) > 0.05]
     measured = np.interp(photographs, (0, 1), measured_in)
-    settings = {"pixel_range": said, "noise_std": None, "refine": "none"}
+    settings = {"pixel_range": said, "noise_std": None, "refine": "none", "sampler": QUICK}
     result = engine.reconstruct(request_for("cifar10-dcgan", measured, 192, **settings))
     assert [each.fits for each in result.summary.diagnostics] == [fits] * 7
 
 
+@pytest.mark.slow
 def test_zero_one_patterns_of_a_photograph_do_as_well_as_signs(engine, models):
     truth, found = generated(models.load("cifar10-vae"), 2), {}
     for values in ("signs", "binary"):

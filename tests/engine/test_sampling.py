@@ -142,6 +142,7 @@ def test_bad_jobs_and_devices_are_refused(engine, models):
         Engine(models, "cuda:99")
 
 
+@pytest.mark.slow
 def test_a_warm_start_is_narrow_though_the_generator_is_flat_at_its_centre(engine, models):
     sampler = {"init": "warm", "beta": 1, "step_size": 1e-9, "steps": 2, "burn_in": 1, "prior_weight": 0}
     truth = generated(models.load("mnist-vae"), 1)

@@ -84,6 +84,7 @@ def submit(engine, jobs):
         engine.submit(str(key), *job)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_jobs_with_one_operator_share_calls_and_keep_their_results(exact, teams, name):
     jobs = requests(name, 3)
@@ -93,6 +94,7 @@ def test_jobs_with_one_operator_share_calls_and_keep_their_results(exact, teams,
     assert {"0", "1", "2"} in teams
 
 
+@pytest.mark.slow
 def test_a_job_waits_for_one_that_is_just_behind(exact, teams, monkeypatch):
     monkeypatch.setattr(image_lanes, "TURN", 1e-4)
     first, second = requests("blocks", 2, effort="normal", noise_std=0, sampler={"steps": 2})
@@ -104,6 +106,7 @@ def test_a_job_waits_for_one_that_is_just_behind(exact, teams, monkeypatch):
     assert len(teams) > 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mishap", ["cancel", "crash"])
 def test_a_team_outlives_a_cancelled_job_or_a_failed_pass(exact, teams, monkeypatch, mishap):
     monkeypatch.setattr(image_lanes, "TURN", 1e-4)
@@ -126,6 +129,7 @@ def test_a_team_outlives_a_cancelled_job_or_a_failed_pass(exact, teams, monkeypa
     assert_as_alone(exact, jobs, outcomes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_replayed_calls_need_nothing_from_the_host_and_give_the_plain_result(models, exact, name):
     replaying = Engine(models, "cpu", dtype=torch.float32)
@@ -136,6 +140,7 @@ def test_replayed_calls_need_nothing_from_the_host_and_give_the_plain_result(mod
     assert replaying.graphs.captures == captures > 5 and not replaying.graphs.failed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("capture", [lambda function: function, lambda function: 1 / 0])
 def test_adaptation_learns_the_same_if_it_is_replayed_or_cannot_be(models, exact, monkeypatch, capture):
     monkeypatch.setitem(EFFORTS, "best", SHORT_BEST._replace(runs=1))

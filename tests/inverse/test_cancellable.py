@@ -20,6 +20,7 @@ from tests.parts import CPU, Linear, Models, generated, operator_of, request_for
 from tests.service_parts import until
 
 
+@pytest.mark.slow
 def test_a_child_process_gives_the_same_factors_and_errors(monkeypatch):
     operator = operator_of({"kind": "gaussian", "seed": 0}, (1, 4, 4), 40)
     here = factored.factor(operator, CPU)

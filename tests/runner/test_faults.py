@@ -75,6 +75,7 @@ def test_after_a_fatal_error_the_worker_exits_and_hands_its_jobs_back(parts):
     assert (parts.job(job_id)["status"], parts.job(job_id)["attempts"]) == ("queued", 1)
 
 
+@pytest.mark.slow
 def test_a_job_that_kills_workers_fails_alone(parts):
     worker = parts.worker(lease=600)
     neighbours = [parts.submit(700), parts.submit(700)]

@@ -40,6 +40,7 @@ def known_covariance(name, state):
     return TARGET.covariance
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in SAMPLERS if name not in OPTIMISERS])
 def test_self_tuned_sampler_has_the_known_moments(name):
     run = draw(SAMPLERS[name](), steps=STEPS.get(name, 400), schedule="geometric")
@@ -76,6 +77,7 @@ def tilted(position):
     return TARGET.hessian * (position[0] - TARGET.mean[0]).tanh().exp() + torch.outer(position, position)
 
 
+@pytest.mark.slow
 def test_sgrhmc_needs_gamma():
     class WithoutGamma(Sgrhmc):
         def correction(self, local, whiten):
@@ -86,12 +88,14 @@ def test_sgrhmc_needs_gamma():
     assert error(draw(WithoutGamma(Given(tilted)), **settings)) > 2 * LIMIT
 
 
+@pytest.mark.slow
 def test_rmhmc_is_exact_on_a_changing_metric():
     run = draw(Rmhmc(leapfrog_steps=2), Warped(), steps=70, burn_in=30)
     assert run.state.memory[1].std(1).mean() > 0.2
     assert error(run) < LIMIT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sign", "right"), [(1, True), (-1, False)])
 def test_the_recipe_adds_gamma(sign, right):
     class Signed(CompleteRecipe):
@@ -104,6 +108,7 @@ def test_the_recipe_adds_gamma(sign, right):
     assert found < LIMIT if right else found > 2 * LIMIT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mala", "rwmh", "hmc", "rmhmc"])
 def test_exact_sampler_targets_the_gaussian_cut_by_the_ball(name):
     free = TARGET.mean + normal(400_000, 3, seed=1) @ torch.linalg.cholesky(TARGET.covariance).T

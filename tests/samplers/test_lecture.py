@@ -17,6 +17,7 @@ from genrecon.samplers.run import sample
 from tests.samplers.targets import LIMIT, gaussian_error, normal, standard_errors
 
 
+@pytest.mark.slow
 def test_minibatch_sgld_approaches_the_linear_gaussian_posterior():
     count, batch, sigma, chains = 500, 50, 0.1, 128
     rows = 0.5 + 0.1 * normal(count, 2, seed=1)
@@ -100,6 +101,7 @@ def test_autograd_gives_the_funnels_derivatives():
         torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.slow
 def test_rmhmc_reaches_the_neck_of_neals_funnel_and_hmc_does_not():
     start, neck = torch.ones(32, 16).double(), 5.0
     start[:, 0] = 0
@@ -111,6 +113,7 @@ def test_rmhmc_reaches_the_neck_of_neals_funnel_and_hmc_does_not():
     assert standard_errors((rmhmc > neck).double(), math.erfc(neck / 3 / 2**0.5) / 2) < LIMIT
 
 
+@pytest.mark.slow
 def test_annealing_finds_the_heavier_mode_and_gd_does_not():
     modes = torch.tensor([[0.0, 0.0], [4.0, 4.0]]).double()
     precisions = torch.tensor([[[2.0, 1.0], [1.0, 2.0]], [[2.0, -1.0], [-1.0, 2.0]]]).double().inverse()

@@ -32,6 +32,7 @@ def reconstruct(http, digit, **sampler):
     return f"/jobs/{job['id']}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SPECS)
 def test_each_sampler_recovers_a_digit_with_its_defaults(http, digit, name):
     result = http.get(f"{reconstruct(http, digit, name=name)}/result").json()
@@ -40,6 +41,7 @@ def test_each_sampler_recovers_a_digit_with_its_defaults(http, digit, name):
     assert result["resolved"]["request"]["sampler"]["name"] == name
 
 
+@pytest.mark.slow
 def test_the_chains_open_in_arviz_and_give_the_reported_diagnostics(http, digit):
     job = reconstruct(http, digit, name="sghmc", steps=100)
     result = http.get(f"{job}/result").json()

@@ -15,6 +15,7 @@ def test_plain_crops_are_windows_of_the_pictures_and_reach_every_corner():
     assert torch.equal(found.unique(dim=0), windows.unique(dim=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 12])
 def test_the_drawn_share_holds_in_any_batch(monkeypatch, count):
     monkeypatch.setattr(crops, "DRAWINGS", 3)

@@ -54,6 +54,7 @@ def imported(function, **options):
     return load_denoiser(load_model(import_denoiser(Network(function), "mine", **options).folder), CPU)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "options", "advice"),
     [
@@ -86,6 +87,7 @@ def test_a_wrong_range_is_named():
         imported(lambda x: 255 * unit(x / 255, torch.tensor(0.1)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ignores_sigma", [False, True])
 def test_a_blind_network_of_one_level_is_scaled_to_serve_at_all(ignores_sigma):
     def blind(x):
@@ -101,6 +103,7 @@ def test_a_blind_network_of_one_level_is_scaled_to_serve_at_all(ignores_sigma):
         assert ours < 1.25 * told
 
 
+@pytest.mark.slow
 def test_the_sides_channels_reach_and_memory_of_a_network_are_measured():
     def network(x, s):
         assert x.shape[1] == 1 and min(x.shape[2:]) >= 16
@@ -131,6 +134,7 @@ def test_a_network_of_one_size_is_tiled_and_can_leave_the_cpu():
     assert load_denoiser(model, torch.device("meta"))(noisy.to("meta"), sigma.to("meta")).shape == noisy.shape
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "message"),
     [

@@ -43,6 +43,7 @@ def client(models):
         yield client
 
 
+@pytest.mark.slow
 def test_each_denoiser_recovers_the_image_in_its_own_way(client, models):
     sensing = {"kind": "gaussian", "seed": 1}
     sensor = client.sensor("natural", sensing, TRUTH.size * 3 // 10, shape=TRUTH.shape[1:])

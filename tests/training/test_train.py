@@ -36,6 +36,7 @@ def fit(task, images, folder, steps):
     loop.fit("stage", task, batches, steps=steps, batch=16, seed=0, folder=folder, on_progress=print)
 
 
+@pytest.mark.slow
 def test_a_vae_learns_its_images_and_records_the_error_that_is_left(tmp_path):
     settings = TINY.model_copy(update={"steps": 400, "denoiser_steps": 0, "vae_noise": 0.3})
     images = ramps(120)
@@ -46,6 +47,7 @@ def test_a_vae_learns_its_images_and_records_the_error_that_is_left(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["ramps"]
 
 
+@pytest.mark.slow
 def test_a_denoiser_learns_to_beat_shrinking_each_pixel(tmp_path):
     torch.manual_seed(0)
     task = Denoising(TINY.model_copy(update={"denoiser_width": 4}), (1, 8, 8), CPU)
@@ -71,6 +73,7 @@ def test_any_shape_can_be_trained(kind, shape):
     assert kind(TINY, shape, CPU).step(ramps(2, shape), torch.Generator()).isfinite()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "stage"), [("vae", "denoiser"), ("dcgan", "generator")])
 def test_a_resumed_run_gives_the_model_of_an_unbroken_one(tmp_path, monkeypatch, kind, stage):
     monkeypatch.setattr(loop, "SAVE_SECONDS", 0)

@@ -68,6 +68,7 @@ def test_the_command_follows_the_recipe_on_the_pictures_in_the_order_of_their_na
     assert Registry([models_dir]).manifest("mine").hash == model.hash and str(tmp_path) not in card
 
 
+@pytest.mark.slow
 def test_fine_tuning_learns_a_narrow_kind_of_image_and_leaves_its_base_alone(models_dir):
     np.save("stripes.npy", stripes(8))
     assert DenoiserSettings.choose(fine_tuning=True).augment
@@ -126,6 +127,7 @@ def test_options_that_would_do_nothing_or_cannot_work_are_refused(options, messa
     assert message in " ".join(run(f"train stripes.npy --name mine {options}", 2).replace("│", "").split())
 
 
+@pytest.mark.slow
 def test_a_corrector_learns_the_solvers_errors_and_serves_requests(models_dir, monkeypatch):
     monkeypatch.setattr(correcting, "INSTRUMENTS", 6)
     monkeypatch.setattr(correcting, "FIRST_SOLVED", 2)
