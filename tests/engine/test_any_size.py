@@ -9,6 +9,7 @@ from PIL import Image
 from genrecon.engine import Engine
 from genrecon.engine.tiling import Tiles
 from genrecon.operators import array_id, build
+from genrecon.schema.effort import ROUNDS, UPDATE_PASSES
 from genrecon.schema.request import Request
 from genrecon.solvers.admm import Solved
 from genrecon.solvers.correction import Correction
@@ -83,6 +84,21 @@ def test_undeclared_noise_is_found(engine, name, std):
     )
     assert untold.summary.resolved.noise_std[0] == pytest.approx(std, rel=0.35)
     assert psnr(untold.images, GREY) > psnr(told.images, GREY) - 0.5
+
+
+def test_in_haste_only_a_noisy_image_is_solved_again(models):
+    engine, passed = Engine(models, "cpu", dtype=torch.float32), []
+    engine.warm("natural").denoiser.network.register_forward_pre_hook(
+        lambda _, given: passed.append(len(given[0]))
+    )
+    smooth = np.broadcast_to(np.linspace(0.1, 0.9, 64), (3, 1, 64, 64))
+    clean, alone = solved(engine, smooth, BLOCKS, 1024), sum(passed)
+    stds = np.array([[0], [0.2], [0]])
+    mixed = solved(engine, smooth, BLOCKS, 1024, change=noisy(stds))
+    assert sum(passed) - 2 * alone == UPDATE_PASSES + ROUNDS
+    np.testing.assert_allclose(mixed.images[::2], clean.images[::2], atol=1e-4)
+    assert mixed.summary.resolved.noise_std == pytest.approx(list(stds[:, 0]), abs=0.08)
+    assert psnr(mixed.images[1:2], smooth[:1]) > 28
 
 
 def test_an_offset_is_found_and_an_unknown_gain_is_said_to_be_so(engine):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -10,10 +9,12 @@ from torch import Tensor
 
 from genrecon.priors.adaptation import Adaptation
 from genrecon.schema.effort import Effort
-from genrecon.solvers import admm, likelihood, noise_bounds, spectrum
+from genrecon.solvers import admm, likelihood, spectrum
 from genrecon.solvers.admm import Solved, Tuning
 from genrecon.solvers.likelihood import Variance
+from genrecon.solvers.noise_bounds import harms, most_added
 from genrecon.solvers.photons import Light
+from genrecon.solvers.rows import redone
 from genrecon.solvers.splitting import Problem, Split, within_reach
 from genrecon.solvers.steps import Network, Steps
 from genrecon.solvers.units import above_zero
@@ -28,8 +29,7 @@ class Estimate(NamedTuple):
     explained: Tensor  # [rows, 1], bool: no strong noise was found beyond any that was declared
 
 
-@dataclass(frozen=True)
-class Estimator:
+class Estimator(NamedTuple):
     """The tensors are [rows, 1], on the denoiser's range."""
 
     known: spectrum.Responses
@@ -51,21 +51,46 @@ class Estimator:
         hasty = unknown and self.effort.cycles == 1 and not poisson
         if not updates or (hasty and operator.reads_spectrum):
             return Estimate((yield from self.solve(problem, state)), variance, explained)
-        light, trial = Light.of(problem, state.image, self.zero, poisson), None
-        if hasty and operator.multiplexes and operator.direct:
-            # A fit of the noise is worth its passes only if the image is rough enough to hide some.
-            trial = yield from self.solve(problem, state)
-            if noise_bounds.is_harmless(problem, trial.image, trial.level, light, self.random):
-                return Estimate(trial, variance, explained)
+        light = Light.of(problem, state.image, self.zero, poisson)
+        given = problem, variance, state, light, unknown
+        if not (hasty and operator.multiplexes and operator.direct):
+            return (yield from self._fitted(*given, None))
+        # A fit of the noise is worth its passes only for an image that is rough enough to hide some.
+        trial = yield from self.solve(problem, state)
+        rough = harms(most_added(problem, trial.image, light, self.random), trial.image)
+        hoped = Estimate(trial, variance, explained)
+        return (yield from redone(rough, hoped, Estimator._fitted, self, *given, trial))
+
+    def _fitted(
+        self,
+        problem: Problem,
+        variance: Variance,
+        state: Split,
+        light: Light,
+        unknown: bool,
+        trial: Solved | None,
+    ) -> Steps[Estimate]:
+        """A `trial` stands, unless it ignored noise that harms it."""
         fitted, state = yield from likelihood.fit_noise(
-            problem, variance, state, self.known, self._fitting_level, updates, light, self.random
+            problem,
+            variance,
+            state,
+            self.known,
+            self._fitting_level,
+            self.effort.noise_updates,
+            light,
+            self.random,
         )
         found = (fitted.scale - (0 if unknown else 2 * variance.scale)) * variance.shape.mean(1, keepdim=True)
-        signal = spectrum.flat_fit(operator, problem.target)[1].square().mean(1, keepdim=True)
+        signal = spectrum.flat_fit(problem.operator, problem.target)[1].square().mean(1, keepdim=True)
         explained, variance = found < STRONG_NOISE * signal + 1e-4, fitted if unknown else variance
-        if trial is None or (found * trial.share > noise_bounds.HARMLESS * trial.level**2).any():
-            trial = yield from self.solve(problem._replace(noise=variance.total), state)
-        return Estimate(trial, variance, explained)
+        problem = problem._replace(noise=variance.total)
+        if trial is None:
+            solved = yield from self.solve(problem, state)
+        else:
+            harmed = harms(found * trial.share, trial.image)
+            solved = yield from redone(harmed, trial, Estimator.solve, self, problem, state)
+        return Estimate(solved, variance, explained)
 
     def solve(self, problem: Problem, state: Split) -> Steps[Solved]:
         """The image under the noise that `problem` has."""

@@ -15,8 +15,10 @@ from genrecon.solvers.splitting import Problem, normals
 WINDOW, FLATTEST, NOISE_SHARE = 16, 0.1, 0.8
 # Of the mean over windows: a probe's energy in a hole.
 UNREACHED = 0.2
-# In squared levels: the error that ignored noise may add to an image, about an eighth of its usual one.
-HARMLESS = 0.007
+# An image can be flat in a smaller window than the Wiener estimate's detail can.
+SMALL_WINDOW = 8
+# Of an image's variance: the noise that it may take up. Below that, fitting it gains nothing on Set14.
+HARMLESS = 0.003
 # The squared singular value below which A is blind, and a number of such directions that chance may empty.
 BLIND, FEW_BLIND = 1e-4, 8
 
@@ -29,7 +31,7 @@ def bounds(
     `detail` and `response` are the white parts of the Wiener estimates from the readings and from the probe.
     """
     operator = problem.operator
-    flat, reached = _in_flat_regions(operator, detail, response, light.pixels)
+    flat, reached = _in_flat_regions(operator, detail, response, light.pixels, WINDOW)
     most = flat.minimum(_in_blind_spots(problem, probe))
     # Where nearly everything is measured the likelihood is too flat to follow, and that bound is tight.
     finest = (known.gain.view(operator.shape[0], -1)[:, -1].mean() / reached).clamp(max=1)
@@ -37,29 +39,30 @@ def bounds(
     return NOISE_SHARE * finest**3 * most, most + torch.inf if light.poisson else most
 
 
-def is_harmless(
-    problem: Problem, image: Tensor, level: Tensor, light: Light, random: torch.Generator
-) -> bool:
-    """Whether an `image` that meets the readings is so smooth somewhere that they can hold little noise."""
-    operator = problem.operator
-    probe = operator.adjoint(
-        operator.precondition(normals(problem.target, random), torch.full_like(level, spectrum.RIDGE))
-    )
+def most_added(problem: Problem, image: Tensor, light: Light, random: torch.Generator) -> Tensor:
+    """[rows, 1]: the variance that noise can have added to an `image` that meets the readings."""
+    operator, ridge = problem.operator, torch.full_like(image[:, :1], spectrum.RIDGE)
+    probe = operator.adjoint(operator.precondition(normals(problem.target, random), ridge))
     fine, usual = (each - each.roll(1, 1) for each in (image, probe))
-    added = _in_flat_regions(operator, fine, usual, light.pixels)[0] * probe.square().mean(1, keepdim=True)
-    return bool((added < HARMLESS * level**2).all())
+    flat, _ = _in_flat_regions(operator, fine, usual, light.pixels, SMALL_WINDOW)
+    return flat * probe.square().mean(1, keepdim=True)
+
+
+def harms(added: Tensor, image: Tensor) -> Tensor:
+    """[rows, 1], bool: whether noise that `added` this variance to the image is worth fitting."""
+    return added.gt(HARMLESS * image.var(1, correction=0, keepdim=True) + 1e-7)
 
 
 def _in_flat_regions(
-    operator: Operator, detail: Tensor, response: Tensor, lit: Tensor
+    operator: Operator, detail: Tensor, response: Tensor, lit: Tensor, side: int
 ) -> tuple[Tensor, Tensor]:
     """The energy in the flattest lit windows of `detail`, over that of the `response`.
 
     Also gives the share of the windows that the probe reaches, which those in a hole are not among.
     """
-    energies = [_window_means(operator, each.square()) for each in (detail, response)]
+    energies = [_window_means(operator, each.square(), side) for each in (detail, response)]
     reached = (energies[1] >= UNREACHED * energies[1].mean(1, keepdim=True)).float()
-    share = _window_means(operator, lit.float()) * reached
+    share = _window_means(operator, lit.float(), side) * reached
     unfit = share < 0.9 * share.amax(1, keepdim=True)
     found, usual = (
         each.masked_fill(unfit, torch.nan).nanquantile(FLATTEST, dim=1, keepdim=True) for each in energies
@@ -67,10 +70,10 @@ def _in_flat_regions(
     return found / usual.clamp(min=1e-30), reached.mean(1, keepdim=True)
 
 
-def _window_means(operator: Operator, images: Tensor) -> Tensor:
-    window = [min(side, WINDOW) for side in operator.shape[1:]]
+def _window_means(operator: Operator, images: Tensor, side: int) -> Tensor:
+    window = [min(each, side) for each in operator.shape[1:]]
     planes = images.reshape(-1, *operator.shape).mean(1, keepdim=True)
-    return torch.nn.functional.avg_pool2d(planes, window, [(side + 1) // 2 for side in window]).flatten(1)
+    return torch.nn.functional.avg_pool2d(planes, window, [(each + 1) // 2 for each in window]).flatten(1)
 
 
 def _in_blind_spots(problem: Problem, probe: Tensor) -> Tensor:
