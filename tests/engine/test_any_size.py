@@ -86,6 +86,14 @@ def test_undeclared_noise_is_found(engine, name, std):
     assert psnr(untold.images, GREY) > psnr(told.images, GREY) - 0.5
 
 
+def test_mild_noise_on_a_smooth_image_does_not_pass_for_texture(engine):
+    smooth, halved = photograph(1, 1024, 1024)[:, :, 400:464, 420:484], {"kind": "downsample", "factor": 2}
+    fields = {"effort": "normal", "sampler": {"steps": 1, "chains": 1}, "change": noisy(0.012)}
+    told, untold = (solved(engine, smooth, halved, None, noise_std=said, **fields) for said in (0.012, None))
+    assert untold.summary.resolved.noise_std[0] == pytest.approx(0.012, rel=0.4)
+    assert psnr(untold.images, smooth) > psnr(told.images, smooth) - 1.2
+
+
 def test_in_haste_only_a_noisy_image_is_solved_again(models):
     engine, passed = Engine(models, "cpu", dtype=torch.float32), []
     engine.warm("natural").denoiser.network.register_forward_pre_hook(

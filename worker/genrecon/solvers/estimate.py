@@ -21,6 +21,8 @@ from genrecon.solvers.units import above_zero
 
 # Noise with more than this share of the readings' variance cannot be told from a wrong operator.
 STRONG_NOISE = 0.25
+# Of the level of the noise's fit under random patterns, where texture looks most like noise. Fitted on Set14.
+MULTIPLEXED_MARGIN = 1.15
 
 
 class Estimate(NamedTuple):
@@ -131,5 +133,15 @@ class Estimator(NamedTuple):
     def _level(self, share: Tensor) -> Tensor:
         return admm.level(share, self.amplitude).clamp(max=self.highest)
 
-    def _fitting_level(self, problem: Problem) -> Steps[Tensor]:
-        return self._level((yield from admm.seen_share(problem, self.random)))
+    def _fitting_level(self, problem: Problem, state: Split | None) -> Steps[Tensor]:
+        """A smooth image needs a lower one than its spectrum suggests, or mild noise passes for texture.
+
+        Under k-space and iterative operators the fit has other evidence, and gains nothing from that.
+        """
+        operator, share = problem.operator, (yield from admm.seen_share(problem, self.random))
+        first = self._level(share)
+        if state is None or self.error is None or operator.reads_spectrum or not operator.direct:
+            return first
+        error = yield from self.error(problem, Solved(state.image, state, state.sigma, share, 1))
+        margin = MULTIPLEXED_MARGIN if operator.multiplexes else 1
+        return first.minimum(margin * admm.retuned(first, share, error))

@@ -52,7 +52,7 @@ def fit_noise(
     variance: Variance,
     state: Split,
     known: spectrum.Responses,
-    level: Callable[[Problem], Steps[Tensor]],
+    level: Callable[[Problem, Split | None], Steps[Tensor]],
     updates: int,
     light: Light,
     random: torch.Generator,
@@ -61,7 +61,7 @@ def fit_noise(
 
     ADMM's multipliers are sigma² K⁻¹ y, where K is the covariance of y under the linearised denoiser. A twin
     of each image, whose readings differ by a random probe, gives the traces of K⁻¹ and K⁻² for the score.
-    `state` is the Wiener estimate.
+    `state` is the Wiener estimate. After the first update, `level` is also given the state so far.
     """
     probe = PROBE * variance.shape.sqrt() * normals(problem.target, random).sign()
     iterations = PROBE_ITERATIONS // (1 if problem.operator.direct else 2)
@@ -83,7 +83,9 @@ def fit_noise(
     caution = CAUTION if light.poisson else caution  # Photon noise is known to be there.
     for done in range(1, 2 * updates):
         # A higher level passes noise off as the image, so this one rises less with the noise than ADMM's own.
-        sigma = yield from level(problem._replace(noise=variance.total / 4))
+        sigma = yield from level(
+            problem._replace(noise=variance.total / 4), _first(twins) if done > 1 else None
+        )
         both = both._replace(noise=variance.total.repeat(2, 1))
         twins = twins.at(sigma.repeat(2, 1), power=2, copies=2)
         for turn in (2 * done - 2, 2 * done - 1):
@@ -102,7 +104,11 @@ def fit_noise(
         variance = variance._replace(scale=scale)
         if done >= updates and not unsettled.any():
             break
-    return variance, Split(*(part.chunk(2)[0].clone() for part in twins))
+    return variance, Split(*(part.clone() for part in _first(twins)))
+
+
+def _first(twins: Split) -> Split:
+    return Split(*(part.chunk(2)[0] for part in twins))
 
 
 @rowwise
