@@ -92,14 +92,16 @@ def fit_noise(
             twins = yield from _round(both, twins, turn)
         dual, other = twins.dual.chunk(2)
         slope = (other - dual) / PROBE
-        score = caution * variance.shape * dual.square() - sigma.square() * slope * probe / PROBE
+        drowned = (both.ridge(twins.sigma).chunk(2)[0] * slope * probe / PROBE).mean(1, keepdim=True)
+        # Readings that noise drowns hold no texture to be cautious of.
+        trust = caution + (1 - caution) * drowned.clamp(0, 1).square()
+        score = trust * variance.shape * dual.square() - sigma.square() * slope * probe / PROBE
         score = light.readings * score
         information = (light.readings * variance.shape * slope.square()).sum(1, keepdim=True).clamp(min=1e-20)
         scale = variance.scale + score.sum(1, keepdim=True) / information
         scale = scale.maximum(variance.scale / STEEPEST_FALL).clamp(least, most)
         if not problem.operator.direct:
             scale = yield from _from_surplus(both, twins, variance, probe, scale)
-        drowned = (both.ridge(twins.sigma).chunk(2)[0] * slope * probe / PROBE).mean(1, keepdim=True)
         unsettled = (scale < variance.scale / STILL_FALLING) & (drowned > DROWNED)
         variance = variance._replace(scale=scale)
         if done >= updates and not unsettled.any():
