@@ -5,6 +5,7 @@ import pytest
 import torch
 from matplotlib.cbook import get_sample_data
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 from genrecon.engine import Engine
 from genrecon.engine.tiling import Tiles
@@ -84,6 +85,22 @@ def test_undeclared_noise_is_found(engine, name, std):
     )
     assert untold.summary.resolved.noise_std[0] == pytest.approx(std, rel=0.35)
     assert psnr(untold.images, GREY) > psnr(told.images, GREY) - 0.5
+
+
+@pytest.mark.parametrize(("ground", "sign"), [(0, 1), (1, -1)], ids=["bright", "dark"])
+def test_spots_that_the_start_blurs_are_recovered_in_full(engine, ground, sign):
+    spots = gaussian_filter(1.0 * (np.random.default_rng(5).random((1, 1, 64, 64)) < 0.003), (0, 0, 1.2, 1.2))
+    truth = ground + sign * spots / spots.max()
+    result = solved(
+        engine,
+        truth,
+        BLOCKS | {"block": 32},
+        408,
+        noise_std=0,
+        effort="normal",
+        sampler={"steps": 1, "chains": 1},
+    )
+    assert psnr(result.images, truth) > 42
 
 
 def test_mild_noise_on_a_smooth_image_does_not_pass_for_texture(engine):
@@ -365,7 +382,8 @@ def test_exact_readings_of_a_blur_need_not_be_declared_so(engine):
 
 
 @pytest.mark.parametrize(
-    ("share", "peak", "applied"), [(0.1, 1.0, True), (0.001, 1.0, False), (0.1, 4.0, False)]
+    ("share", "peak", "applied"),
+    [(0.1, 1.0, True), (0.001, 1.0, False), (0.1, 4.0, True), (0.1, 400.0, False)],
 )
 def test_the_corrector_changes_no_image_unlike_those_it_learned_on(share, peak, applied):
     operator = build(spec_of({"kind": "downsample", "factor": 2}), (1, 16, 16)).to(CPU)

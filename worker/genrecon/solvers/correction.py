@@ -12,6 +12,7 @@ from torch import Tensor
 
 from genrecon.solvers import admm, spectrum
 from genrecon.solvers.admm import Solved
+from genrecon.solvers.span import Span
 from genrecon.solvers.splitting import Problem, turned
 from genrecon.solvers.steps import Pass, Steps
 
@@ -40,7 +41,8 @@ def question(problem: Problem, gain: Tensor, solved: Solved, channels: int) -> P
     """
     operator, (image, state, level, share, cycles) = problem.operator, solved
     signs = state.removed / state.sigma, 8 * (state.image - image) / level
-    images = (1.5 * image, *(each.clamp(-LARGEST, LARGEST) for each in signs))
+    span = Span.of(image, level)
+    images = (1.5 * span.inwards(image), *(each.clamp(-LARGEST, LARGEST) for each in signs))
     planes = torch.cat(
         [each.view(-1, *operator.image_shape).expand(-1, channels, -1, -1) for each in images], 1
     )
@@ -50,7 +52,7 @@ def question(problem: Problem, gain: Tensor, solved: Solved, channels: int) -> P
     kind = [operator.multiplexes, operator.has_spectral_gaps, (operator.shape[0] == 3) - operator.is_complex]
     traits = torch.cat([2 * seen - 1, gain.new_tensor([*kind, math.log(min(cycles, MOST_CYCLES))])])
     conditions = [
-        level.clamp(min=0.03).log() / 2,
+        (level / span.half).clamp(min=0.03).log() / 2,
         share.clamp(min=LEAST_SHARE).log() / 2 + 1,
         (30 * noise / level).clamp(max=100).log1p() / 2,
         traits.expand(len(level), -1),
@@ -82,7 +84,11 @@ class Correction(NamedTuple):
             return solved.image, (yield from self._foreseen(problem, solved, 1))[1]
         change, variance = yield from self._foreseen(problem, solved, passes)
         change = change.mean(1, keepdim=True) if operator.shape[0] < 3 else change
-        glare = (solved.image.abs() > BRIGHTEST).float().mean(1, keepdim=True)
+        glare = (
+            (Span.of(solved.image, solved.level).inwards(solved.image).abs() > BRIGHTEST)
+            .float()
+            .mean(1, keepdim=True)
+        )
         familiar = (solved.share > LEAST_SHARE) & (glare < HIGHLIGHTS)
         image = solved.image + familiar * change.reshape(solved.image.shape)
         read = min(1, operator.m / math.prod(operator.shape)) / (1 + problem.typical_noise / EXACT**2)

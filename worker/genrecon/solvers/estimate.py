@@ -15,6 +15,7 @@ from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.noise_bounds import harms, most_added
 from genrecon.solvers.photons import Light
 from genrecon.solvers.rows import redone
+from genrecon.solvers.span import Span
 from genrecon.solvers.splitting import Problem, Split, within_reach
 from genrecon.solvers.steps import Network, Steps
 from genrecon.solvers.units import above_zero
@@ -117,8 +118,9 @@ class Estimator(NamedTuple):
             if self.adaptation is not None:
                 newest = solved.cycles / (solved.cycles + run * effort.cycles)
                 images = yield from admm.consistent(problem, average.lerp(solved.image, newest), level)
-                images = images.view(-1, *problem.operator.image_shape)
-                denoiser = yield from self.adaptation.learn(images, level[0], effort.adapting)
+                span = Span.of(images, level)
+                images = span.inwards(images).view(-1, *problem.operator.image_shape)
+                denoiser = yield from self.adaptation.learn(images, (level / span.half)[0], effort.adapting)
             return Tuning(level, denoiser, self.error is not None)
 
         for run in range(effort.runs):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from genrecon.operators import Operator
 from genrecon.operators.base import typical_of
+from genrecon.solvers.span import Span
 from genrecon.solvers.steps import Pass, Steps, rowwise
 
 # Exact measurements still need a ridge that single precision can bear.
@@ -108,7 +109,9 @@ def advance(
     noisy = anchor + pushed
     # Where a bound holds the image back, the multipliers grow far beyond any noise that the denoiser knows.
     given = problem.bounded(noisy, OVERSHOOT * state.sigma)
-    image = problem.bounded((yield from denoised(operator, given, state.sigma, turn)))
+    span = Span.of(state.image, state.sigma)
+    clean = yield from denoised(operator, span.inwards(given), state.sigma / span.half, turn)
+    image = problem.bounded(span.outwards(clean))
     return Split(image, noisy - image, dual, pushed, state.sigma)
 
 

@@ -1,0 +1,34 @@
+"""Keeps an image within the range that the networks know.
+
+The solver's units come from the Wiener estimate, which is too smooth to show how bright a spot or a thin
+wall is. As those sharpen they leave [-1, 1], where a denoiser's errors can cost over 10 dB.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+# A peak that has left the range is still growing, so the span widens by this many times its excess.
+HEADROOM = 2.0
+# A wider span lowers the level that the networks see. They know little of levels below this.
+LEAST_LEVEL = 0.02
+
+
+class Span(NamedTuple):
+    """[rows, 1] each. The networks see centre ± half as [-1, 1]."""
+
+    centre: Tensor
+    half: Tensor
+
+    @classmethod
+    def of(cls, image: Tensor, level: Tensor) -> "Span":
+        low, high = image.aminmax(dim=1, keepdim=True)
+        below, above = (-1 - low).clamp(min=0), (high - 1).clamp(min=0)
+        half = (1 + HEADROOM * (below + above) / 2).minimum((level / LEAST_LEVEL).clamp(min=1))
+        return cls((half - 1) * (above - below) / (above + below + 1e-12), half)
+
+    def inwards(self, images: Tensor) -> Tensor:
+        return (images - self.centre) / self.half
+
+    def outwards(self, images: Tensor) -> Tensor:
+        return self.centre.addcmul(images, self.half)
