@@ -93,8 +93,8 @@ def fit_noise(
         dual, other = twins.dual.chunk(2)
         slope = (other - dual) / PROBE
         drowned = (both.ridge(twins.sigma).chunk(2)[0] * slope * probe / PROBE).mean(1, keepdim=True)
-        # Readings that noise drowns hold no texture to be cautious of.
-        trust = caution + (1 - caution) * drowned.clamp(0, 1).square()
+        # Readings that noise drowns hold no texture to be cautious of, unless all readings share it.
+        trust = caution + (1 - caution) * (not problem.operator.multiplexes) * drowned.clamp(0, 1).square()
         score = trust * variance.shape * dual.square() - sigma.square() * slope * probe / PROBE
         score = light.readings * score
         information = (light.readings * variance.shape * slope.square()).sum(1, keepdim=True).clamp(min=1e-20)
