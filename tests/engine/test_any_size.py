@@ -103,6 +103,16 @@ def test_spots_that_the_start_blurs_are_recovered_in_full(engine, ground, sign):
     assert psnr(result.images, truth) > 42
 
 
+def test_texture_under_very_few_patterns_is_not_taken_for_a_wrong_seed(engine):
+    grainy, sensing = (
+        GREY + 0.15 * np.random.default_rng(0).standard_normal(GREY.shape),
+        BLOCKS | {"block": 32},
+    )
+    fields = {"effort": "normal", "sampler": {"steps": 1, "chains": 1}}
+    right, wrong = (solved(engine, grainy, sensing, 40, said={"seed": seed}, **fields) for seed in (0, 1))
+    assert (codes(right), codes(wrong)) == ([], ["does_not_fit"])
+
+
 def test_mild_noise_on_a_smooth_image_does_not_pass_for_texture(engine):
     smooth, halved = photograph(1, 1024, 1024)[:, :, 400:464, 420:484], {"kind": "downsample", "factor": 2}
     fields = {"effort": "normal", "sampler": {"steps": 1, "chains": 1}, "change": noisy(0.012)}

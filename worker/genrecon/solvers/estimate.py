@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from genrecon.operators import Operator
 from genrecon.priors.adaptation import Adaptation
 from genrecon.schema.effort import Effort
 from genrecon.solvers import admm, likelihood, spectrum
@@ -22,6 +23,8 @@ from genrecon.solvers.units import above_zero
 
 # Noise with more than this share of the readings' variance cannot be told from a wrong operator.
 STRONG_NOISE = 0.25
+# With fewer random patterns a pixel than this, more texture passes for noise, up to that share (Set14).
+FEW_PATTERNS, MOST_TEXTURE = 0.08, 0.55
 # Of the level of the noise's fit under random patterns, where texture looks most like noise. Fitted on Set14.
 MULTIPLEXED_MARGIN = 1.15
 
@@ -86,7 +89,10 @@ class Estimator(NamedTuple):
         )
         found = (fitted.scale - (0 if unknown else 2 * variance.scale)) * variance.shape.mean(1, keepdim=True)
         signal = spectrum.flat_fit(problem.operator, problem.target)[1].square().mean(1, keepdim=True)
-        explained, variance = found < STRONG_NOISE * signal + 1e-4, fitted if unknown else variance
+        explained, variance = (
+            found < _strong_noise(problem.operator) * signal + 1e-4,
+            fitted if unknown else variance,
+        )
         problem = problem._replace(noise=variance.total)
         if trial is None:
             solved = yield from self.solve(problem, state)
@@ -147,3 +153,8 @@ class Estimator(NamedTuple):
         error = yield from self.error(problem, Solved(state.image, state, state.sigma, share, 1))
         margin = MULTIPLEXED_MARGIN if operator.multiplexes else 1
         return first.minimum(margin * admm.retuned(first, share, error))
+
+
+def _strong_noise(operator: Operator) -> float:
+    scarcity = FEW_PATTERNS * math.prod(operator.shape) / operator.m if operator.multiplexes else 1
+    return min(MOST_TEXTURE, STRONG_NOISE * math.cbrt(max(1, scarcity)))
