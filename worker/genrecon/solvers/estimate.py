@@ -25,8 +25,9 @@ from genrecon.solvers.units import above_zero
 STRONG_NOISE = 0.25
 # With fewer random patterns a pixel than this, more texture passes for noise, up to that share (Set14).
 FEW_PATTERNS, MOST_TEXTURE = 0.08, 0.55
-# Of the level of the noise's fit under random patterns, where texture looks most like noise. Fitted on Set14.
-MULTIPLEXED_MARGIN = 1.15
+# Under random patterns texture looks most like noise, so the level of its fit has a margin. That grows as the
+# share that A sees falls below the second figure, since mild noise then does less harm.
+MULTIPLEXED_MARGIN, AMPLE_SHARE = 1.15, 0.3
 
 
 class Estimate(NamedTuple):
@@ -151,7 +152,7 @@ class Estimator(NamedTuple):
         if state is None or self.error is None or operator.reads_spectrum or not operator.direct:
             return first
         error = yield from self.error(problem, Solved(state.image, state, state.sigma, share, 1))
-        margin = MULTIPLEXED_MARGIN if operator.multiplexes else 1
+        margin = MULTIPLEXED_MARGIN * (AMPLE_SHARE / share).clamp(min=1) if operator.multiplexes else 1
         return first.minimum(margin * admm.retuned(first, share, error))
 
 
