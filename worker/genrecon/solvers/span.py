@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+# The networks bear an overshoot up to this, which any photograph has.
+KNOWN = 1.25
 # A peak that has left the range is still growing, so the span widens by this many times its excess.
-HEADROOM = 2.0
+HEADROOM = 3.0
 # A wider span lowers the level that the networks see. They know little of levels below this.
 LEAST_LEVEL = 0.02
 
@@ -23,7 +25,7 @@ class Span(NamedTuple):
     @classmethod
     def of(cls, image: Tensor, level: Tensor) -> "Span":
         low, high = image.aminmax(dim=1, keepdim=True)
-        below, above = (-1 - low).clamp(min=0), (high - 1).clamp(min=0)
+        below, above = (-KNOWN - low).clamp(min=0), (high - KNOWN).clamp(min=0)
         half = (1 + HEADROOM * (below + above) / 2).minimum((level / LEAST_LEVEL).clamp(min=1))
         return cls((half - 1) * (above - below) / (above + below + 1e-12), half)
 
