@@ -45,7 +45,8 @@ def most_added(problem: Problem, image: Tensor, light: Light, random: torch.Gene
     probe = operator.adjoint(operator.precondition(normals(problem.target, random), ridge))
     fine, usual = (each - each.roll(1, 1) for each in (image, probe))
     flat, _ = _in_flat_regions(operator, fine, usual, light.pixels, SMALL_WINDOW)
-    return flat * probe.square().mean(1, keepdim=True)
+    added: Tensor = flat * probe.square().mean(1, keepdim=True)
+    return added
 
 
 def harms(added: Tensor, image: Tensor) -> Tensor:
