@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from genrecon.solvers import spectrum
-from genrecon.solvers.noise_bounds import bounds
+from genrecon.solvers.noise_bounds import Floor, bounds
 from genrecon.solvers.photons import Light
 from genrecon.solvers.splitting import Problem, Split, advance, normals
 from genrecon.solvers.steps import Steps, rowwise
@@ -68,7 +68,8 @@ def fit_noise(
     response = yield from wiener(problem._replace(target=probe), known, state.sigma, iterations)
     least, most = 0 * variance.scale, torch.full_like(variance.scale, torch.inf)
     if problem.operator.direct:
-        least, most = bounds(problem, known, state.removed, probe / PROBE, response.removed / PROBE, light)
+        floor = Floor.of(problem.operator, state.removed, response.removed / PROBE, light.pixels)
+        least, most = bounds(problem, known, floor, probe / PROBE, light.poisson)
         variance = variance._replace(scale=variance.scale.maximum(least))
     elif updates == 1:
         state = yield from rowwise(with_white_part)(

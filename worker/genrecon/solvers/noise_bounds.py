@@ -1,7 +1,11 @@
 """Bounds on the noise, from where the image has next to nothing: its flat regions, and A's blind directions.
 
 Each compares the energy there with that of a random probe, which passes through A as noise would.
+The constants were fitted on Set14 and on synthetic scenes.
 """
+
+import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,32 +15,69 @@ from genrecon.solvers import spectrum
 from genrecon.solvers.photons import Light
 from genrecon.solvers.splitting import Problem, normals
 
-# The side of a window, the quantile that counts as flat, and the least share of its energy that is noise.
-WINDOW, FLATTEST, NOISE_SHARE = 16, 0.1, 0.8
+# The side of a window, and the quantile that counts as flat.
+WINDOW, FLATTEST = 16, 0.1
 # Of the mean over windows: a probe's energy in a hole.
 UNREACHED = 0.2
 # An image can be flat in a smaller window than the Wiener estimate's detail can.
 SMALL_WINDOW = 8
+# By chance, a band's variance may be low by the first factor, and the colour off by the second over √m.
+BAND_MARGIN, CHANCE = 1.25, 5.0
+# Texture has at least this colour.
+LEAST_COLOUR = 2.2
 # Of an image's variance: the noise that it may take up. Below that, fitting it gains nothing on Set14.
 HARMLESS = 0.003
 # The squared singular value below which A is blind, and a number of such directions that chance may empty.
 BLIND, FEW_BLIND = 1e-4, 8
 
 
-def bounds(
-    problem: Problem, known: spectrum.Responses, detail: Tensor, probe: Tensor, response: Tensor, light: Light
-) -> tuple[Tensor, Tensor]:
-    """[rows, 1] each: the least and the most variance, for a direct operator and a `probe` of unit scale.
+class Floor(NamedTuple):
+    """What is left in the flattest regions: white noise, and texture, which is stronger in some bands."""
 
-    `detail` and `response` are the white parts of the Wiener estimates from the readings and from the probe.
-    """
+    variance: Tensor  # [rows, 1]: of the readings' noise, if there were no texture
+    colour: Tensor  # [rows, 1]: the strongest band's over the weakest band's
+    slope: Tensor  # [rows, 1]: the same, if the coarse band does not count as the strongest
+    reached: Tensor  # [rows, 1]: the share of the image outside holes
+
+    @classmethod
+    def of(cls, operator: Operator, detail: Tensor, response: Tensor, lit: Tensor) -> "Floor":
+        """From the white parts of the Wiener estimates, of the readings and of a probe of unit scale."""
+        both = [each.reshape(-1, *operator.shape) for each in (detail, response)]
+        bands = ([spectrum.filtered(each, gain) for each in both] for gain in _bands(operator, both[1]))
+        each_band = torch.cat([_in_flat_regions(operator, *band, lit, WINDOW)[0] for band in bands], 1)
+        weakest = each_band.amin(1, keepdim=True) + 1e-30
+        colour, slope = (each_band[:, first:].amax(1, keepdim=True) / weakest for first in (0, 1))
+        whole, reached = _in_flat_regions(operator, detail, response, lit, WINDOW)
+        return cls(whole.minimum(BAND_MARGIN * weakest), colour, slope, reached)
+
+    def denies(self, variance: Tensor) -> Tensor:
+        """[rows, 1], bool: whether noise of that variance would have made it higher, or whiter."""
+        return variance.gt(BAND_MARGIN * self.variance * (LEAST_COLOUR / self.colour).clamp(max=1))
+
+
+def _bands(operator: Operator, response: Tensor) -> list[Tensor]:
+    """The gains that pass the coarse, the middle and the fine part of the `response`."""
+    frequency = spectrum.frequencies(*operator.shape[1:], response.device)
+    power = torch.fft.rfft2(response).abs().square().mean(1, keepdim=True) + 1e-30
+    usual = (power * frequency).mean((2, 3), keepdim=True) / power.mean((2, 3), keepdim=True) + 1e-6
+    coarse = (usual / 2).clamp(max=math.sqrt(operator.m / math.prod(operator.shape)) / 4)
+    offsets = frequency / coarse, 4 * (frequency / usual - 0.7), 4 * (frequency / usual - 1.2)
+    return [offset.square().neg().exp() for offset in offsets]
+
+
+def bounds(
+    problem: Problem, known: spectrum.Responses, floor: Floor, probe: Tensor, poisson: bool
+) -> tuple[Tensor, Tensor]:
+    """[rows, 1] each: the least and the most variance, for a direct operator and a `probe` of unit scale."""
     operator = problem.operator
-    flat, reached = _in_flat_regions(operator, detail, response, light.pixels, WINDOW)
-    most = flat.minimum(_in_blind_spots(problem, probe))
-    # Where nearly everything is measured the likelihood is too flat to follow, and that bound is tight.
-    finest = (known.gain.view(operator.shape[0], -1)[:, -1].mean() / reached).clamp(max=1)
+    most = floor.variance.minimum(_in_blind_spots(problem, probe))
+    chance = 1 + CHANCE / math.sqrt(operator.m)
+    white, top = ((LEAST_COLOUR - chance * each) / (LEAST_COLOUR - 1) for each in (floor.colour, floor.slope))
+    # Where nearly everything is measured the likelihood is too flat to follow, but the finer bands are unmixed.
+    finest = (known.gain.view(operator.shape[0], -1)[:, -1].mean() / floor.reached).clamp(max=1)
+    least = white.maximum(finest**2 * top).clamp(min=0) * most
     # Under photon noise, a dark region says nothing of the rest.
-    return NOISE_SHARE * finest**3 * most, most + torch.inf if light.poisson else most
+    return least, most + torch.inf if poisson else most
 
 
 def most_added(problem: Problem, image: Tensor, light: Light, random: torch.Generator) -> Tensor:

@@ -99,7 +99,7 @@ def recover(
 ) -> Steps[Recovered]:
     effort, unknown = settings.spent(readings, guess is not None), bool(readings.variance.scale.isnan().any())
     units, problem, variance, amplitude, state, unused = yield from _posed(
-        operator, known, readings, settings
+        operator, known, readings, settings, random
     )
     in_range = (problem.bounded(state.image) - state.image).abs().mean(1, keepdim=True) < OUT_OF_RANGE
     highest = torch.full_like(amplitude, math.inf)
@@ -154,7 +154,11 @@ def recover(
 
 
 def _posed(
-    operator: Operator, known: spectrum.Responses, readings: Readings, settings: Settings
+    operator: Operator,
+    known: spectrum.Responses,
+    readings: Readings,
+    settings: Settings,
+    random: torch.Generator,
 ) -> Steps[_Posed]:
     # Readings may be all zeros, while their noise or the range is not.
     low, high = settings.pixel_range or (0.0, 0.0)
@@ -162,7 +166,7 @@ def _posed(
     unit = power.sqrt().clamp(min=max(1e-30, 1e-6 * (high - low)))
     target, variance = (readings.target / unit).float(), readings.variance.in_units(unit)
     start = yield from find_start(
-        operator, known, target, variance, readings.unused, settings.effort.wiener_iterations
+        operator, known, target, variance, readings.unused, settings.effort.wiener_iterations, random
     )
     units = Units.of(operator, start, unit, settings.pixel_range if settings.fills_range else None)
     variance = start.variance.in_units(units.half)

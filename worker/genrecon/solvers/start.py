@@ -2,17 +2,22 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from genrecon.operators import Operator
 from genrecon.solvers import faults, spectrum
 from genrecon.solvers.likelihood import Variance
-from genrecon.solvers.splitting import Problem, Split
+from genrecon.solvers.noise_bounds import Floor
+from genrecon.solvers.photons import Light
+from genrecon.solvers.splitting import Problem, Split, normals
 from genrecon.solvers.steps import Steps
 from genrecon.solvers.wiener import wiener
 
 # An unknown noise starts no lower than this times the prior's amplitude, so that nothing is over-amplified.
 FIRST_NOISE = 1e-3
+# The mean of 1 / (singular value)² above which A weakens the image enough for the spectrum to show the noise.
+WEAKENING = 4.0
 
 
 class Start(NamedTuple):
@@ -30,13 +35,14 @@ def find_start(
     variance: Variance,
     unused: Tensor | None,
     iterations: int,
+    random: torch.Generator,
 ) -> Steps[Start]:
-    """The Wiener estimate. It is made again whenever it shows more readings to be outliers."""
+    """The Wiener estimate. It is made again whenever it shows more outliers, or that its noise is none."""
     unknown = bool(variance.scale.isnan().any())
-    declared = None if unknown else variance.total.mean(1, keepdim=True)
-    for attempt in range(4):
-        rest = spectrum.flat_fit(operator, target)[1]
-        fitted = yield from spectrum.fit(operator, known, rest, declared)
+    most = variance.total.mean(1, keepdim=True).nan_to_num(torch.inf)
+
+    def estimate() -> Steps[Start]:
+        fitted = yield from spectrum.fit(operator, known, spectrum.flat_fit(operator, target)[1], most)
         amplitude = fitted.amplitude.clamp(min=1e-12)
         first = fitted.least_noise.maximum(FIRST_NOISE * amplitude)
         trial = variance._replace(scale=first) if unknown else variance
@@ -44,16 +50,42 @@ def find_start(
             trial = trial._replace(known=trial.known + faults.UNUSED * unused, shape=trial.shape * ~unused)
         problem = Problem(operator, target, trial.total)
         state = yield from wiener(problem, known, spectrum.WHITE * amplitude.sqrt(), iterations)
-        if attempt == 3:
-            break
-        predicted, spread = operator.forward(state.image), rest.square().mean(1, keepdim=True).sqrt()
-        more = faults.outliers(state.dual, target - predicted, spread) if operator.multiplexes else None
+        return Start(target, trial, amplitude, state, unused)
+
+    start = yield from estimate()
+    for attempt in range(3):
+        predicted = operator.forward(start.state.image)
+        spread = spectrum.flat_fit(operator, target)[1].square().mean(1, keepdim=True).sqrt()
+        more = faults.outliers(start.state.dual, target - predicted, spread) if operator.multiplexes else None
         if more is not None and more.any():
             unused = more if unused is None else unused | more
         elif unused is None or attempt:
             break
         # The readings that are left out have misled the fit of the spectrum.
         target = predicted.where(unused, target)
+        start = yield from estimate()
+    if unknown and (denied := (yield from _denied(operator, known, start, iterations, random))).any():
+        most = most.masked_fill(denied, 0)
+        start = yield from estimate()
     # The amplitude of highest likelihood, given the spectrum's shape, is yᵀ K⁻¹ y / m times the one in use.
+    state, rest = start.state, spectrum.flat_fit(operator, target)[1]
     growth = (state.dual * rest).mean(1, keepdim=True) / state.sigma.square()
-    return Start(target, trial, amplitude * growth.clamp(0.25, 4), state, unused)
+    return start._replace(amplitude=start.amplitude * growth.clamp(0.25, 4))
+
+
+def _denied(
+    operator: Operator, known: spectrum.Responses, start: Start, iterations: int, random: torch.Generator
+) -> Steps[Tensor]:
+    """[rows, 1], bool: whether what the spectrum took for noise is the image.
+
+    Stars and fringes have no falling spectrum. Once they are smoothed away, the denoiser never finds them.
+    """
+    target, variance, amplitude, state, _ = start
+    noisy = variance.scale > FIRST_NOISE * amplitude
+    suspect = noisy & (known.noise.sum() < WEAKENING * known.counts.sum()) & operator.direct
+    if not suspect.any():
+        return suspect
+    problem = Problem(operator, variance.shape.sqrt() * normals(target, random).sign(), variance.total)
+    response = yield from wiener(problem, known, state.sigma, iterations)
+    lit = Light.of(problem._replace(target=target), state.image, 0 * state.image, False).pixels
+    return suspect & Floor.of(operator, state.removed, response.removed, lit).denies(variance.scale)
