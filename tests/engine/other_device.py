@@ -11,6 +11,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from genrecon.samplers.parts.core import tree_map
+
 DEVICE, HOST = torch.device("meta"), torch.device("cpu")
 aten = torch.ops.aten
 # CUDA lets these take host tensors too: as the source of a copy, or as indices.
@@ -55,10 +57,7 @@ class DeviceGenerator(torch.Generator):
 
 
 def _mapped(function, value):
-    """Of each tensor. PyTorch's `tree_map` takes several times as long as a small operation."""
-    if isinstance(value, torch.Tensor):
-        return function(value)
-    return type(value)([_mapped(function, each) for each in value]) if type(value) in (list, tuple) else value
+    return tree_map(lambda leaf: function(leaf) if isinstance(leaf, torch.Tensor) else leaf, value)
 
 
 def _run(func, args, kwargs):

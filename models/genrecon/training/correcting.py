@@ -106,7 +106,7 @@ class Correcting(Task):
         asking = correction.Correction(known, channels)
 
         def keep(solved: admm.Solved) -> None:
-            planes, conditions, _ = correction.question(problem, known.gain, solved, channels)
+            planes, conditions, _ = correction.question(problem, known.gain, solved, channels, solved.span)
             error = (truth - solved.image) / (correction.USUAL_ERROR * solved.level)
             error = error.view(-1, *operator.image_shape).expand(-1, channels, -1, -1)
             pairs = zip(torch.cat([planes, error], 1), conditions, strict=True)

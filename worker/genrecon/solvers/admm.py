@@ -16,12 +16,12 @@ from genrecon.operators import Operator
 from genrecon.schema.effort import RETUNED_AFTER, ROUNDS
 from genrecon.solvers import spectrum
 from genrecon.solvers.blindness import blindness
+from genrecon.solvers.span import HIGHEST_LEVEL, Span
 from genrecon.solvers.splitting import Problem, Split, advance, noises
 from genrecon.solvers.steps import Instead, Network, Steps, rowwise, through
 
 # The denoiser's level where A sees everything, for a photograph of the usual amplitude.
 LEVEL, USUAL_AMPLITUDE = 0.1, 0.3
-HIGHEST_LEVEL = 0.7
 # Colour gathers three channels' signal into luminance, and does best at this much more level.
 COLOUR_LEVEL = 1.4
 # A direction counts as seen if its noise is below this.
@@ -44,6 +44,10 @@ class Solved(NamedTuple):
     level: Tensor  # [rows, 1]
     share: Tensor  # [rows, 1]
     cycles: float
+
+    @property
+    def span(self) -> Span:
+        return Span.of(self.image, self.level)
 
 
 class Tuning(NamedTuple):

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from genrecon.solvers import admm, spectrum
 from genrecon.solvers.admm import Solved
+from genrecon.solvers.rows import redone
 from genrecon.solvers.span import Span
 from genrecon.solvers.splitting import Problem, turned
 from genrecon.solvers.steps import Pass, Steps
@@ -30,19 +31,23 @@ RESTORED_DETAIL, EXACT = 0.75, 0.003
 LEAST_SHARE, BRIGHTEST = 0.005, 2.0
 # The share of pixels that may be brighter all the same.
 HIGHLIGHTS = 0.003
+# Of the whole span: the span of the image's bulk below which it overlooks the bulk's texture.
+FAINT = 0.45
 # More cycles than this change the errors too little to be trained on.
 MOST_CYCLES = 4
 
 
-def question(problem: Problem, gain: Tensor, solved: Solved, channels: int) -> Pass:
-    """For a corrector of that many `channels`. `gain` is `Responses.gain`.
+def question(problem: Problem, gain: Tensor, solved: Solved, channels: int, span: Span) -> Pass:
+    """For a corrector of that many `channels`. `gain` is `Responses.gain`, and it sees `span` as its range.
 
     The planes are the image, what the denoiser last removed, and how the last round differs from the image.
     """
     operator, (image, state, level, share, cycles) = problem.operator, solved
     signs = state.removed / state.sigma, 8 * (state.image - image) / level
-    span = Span.of(image, level)
-    images = (1.5 * span.inwards(image), *(each.clamp(-LARGEST, LARGEST) for each in signs))
+    images = (
+        1.5 * span.inwards(image).clamp(-BRIGHTEST, BRIGHTEST),
+        *(each.clamp(-LARGEST, LARGEST) for each in signs),
+    )
     planes = torch.cat(
         [each.view(-1, *operator.image_shape).expand(-1, channels, -1, -1) for each in images], 1
     )
@@ -57,12 +62,8 @@ def question(problem: Problem, gain: Tensor, solved: Solved, channels: int) -> P
         (30 * noise / level).clamp(max=100).log1p() / 2,
         traits.expand(len(level), -1),
     ]
-    return Pass(planes, _for_each(planes, torch.cat(conditions, 1)), "corrector")
-
-
-def _for_each(planes: Tensor, rows: Tensor) -> Tensor:
-    """One row for each of `planes`, of which a complex image has two."""
-    return rows.repeat_interleave(len(planes) // len(rows), 0)
+    # A complex image has two rows of planes.
+    return Pass(planes, torch.cat(conditions, 1).repeat_interleave(len(planes) // len(level), 0), "corrector")
 
 
 class Correction(NamedTuple):
@@ -74,33 +75,42 @@ class Correction(NamedTuple):
     def error(self, problem: Problem, solved: Solved) -> Steps[Tensor]:
         """[rows, 1]: the root mean square of the error that it foresees."""
         _, variance = yield from self._foreseen(problem, solved, 1)
-        return variance.view(len(solved.level), -1).mean(1, keepdim=True).sqrt()
+        return variance.mean(1, keepdim=True).sqrt()
 
     def corrected(self, problem: Problem, solved: Solved, passes: int) -> Steps[tuple[Tensor, Tensor]]:
-        """The image [rows, n], and the variance [rows × parts, 1, H, W] of its error."""
+        """The image [rows, n], and the variance [rows, parts × pixels] of its error."""
         operator = problem.operator
         # Where the errors are aliasing, a correction gains next to nothing on photographs and can harm scans.
         if operator.multiplexes or operator.has_spectral_gaps:
             return solved.image, (yield from self._foreseen(problem, solved, 1))[1]
         change, variance = yield from self._foreseen(problem, solved, passes)
-        change = change.mean(1, keepdim=True) if operator.shape[0] < 3 else change
-        glare = (
-            (Span.of(solved.image, solved.level).inwards(solved.image).abs() > BRIGHTEST)
-            .float()
-            .mean(1, keepdim=True)
-        )
-        familiar = (solved.share > LEAST_SHARE) & (glare < HIGHLIGHTS)
-        image = solved.image + familiar * change.reshape(solved.image.shape)
+        glaring = solved.span.inwards(solved.image).abs() > BRIGHTEST
+        familiar = (solved.share > LEAST_SHARE) & (glaring.float().mean(1, keepdim=True) < HIGHLIGHTS)
+        image = solved.image + familiar * change
         read = min(1, operator.m / math.prod(operator.shape)) / (1 + problem.typical_noise / EXACT**2)
         factor = 1 + UNSEEN_DETAIL * self.known.brightness
         factor = factor * (1 - RESTORED_DETAIL * (solved.cycles >= 1) * self.known.brightness * read)
-        variance = variance * _for_each(variance, factor)[:, :, None, None]
-        return (yield from admm.consistent(problem, image, solved.level)), variance
+        return (yield from admm.consistent(problem, image, solved.level)), factor * variance
 
     def _foreseen(self, problem: Problem, solved: Solved, passes: int) -> Steps[tuple[Tensor, Tensor]]:
-        asked, total = question(problem, self.known.gain, solved, self.channels), solved.image.new_zeros(())
+        """Beside bright highlights the rest of an image looks flat, so it gets a second, closer look."""
+        span, bulk = solved.span, Span.of_bulk(solved.image, solved.level)
+        found = yield from self._seen_in(span, problem, solved, passes)
+        _, closer = yield from redone(
+            bulk.half < FAINT * span.half, found, self._seen_in, bulk, problem, solved, 1
+        )
+        return found[0], found[1].maximum(closer)
+
+    def _seen_in(
+        self, span: Span, problem: Problem, solved: Solved, passes: int
+    ) -> Steps[tuple[Tensor, Tensor]]:
+        asked, total = (
+            question(problem, self.known.gain, solved, self.channels, span),
+            solved.image.new_zeros(()),
+        )
         for turn in range(passes):
             total = total + (yield from turned(asked, 7 * turn % 8))
-        unit = USUAL_ERROR * _for_each(total, solved.level)[:, :, None, None]
         change, log_error = (total / passes).split([self.channels, 1], 1)
-        return unit * change, (unit * log_error.exp()).square()
+        change = change.mean(1, keepdim=True) if problem.operator.shape[0] < 3 else change
+        unit, rows = USUAL_ERROR * solved.level, len(solved.level)
+        return unit * change.reshape(rows, -1), (unit * log_error.reshape(rows, -1).exp()).square()

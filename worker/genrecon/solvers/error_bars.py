@@ -70,7 +70,7 @@ def spread(operator: Operator, image: Tensor, draws: Tensor, zero: Tensor) -> Te
 def with_foreseen(operator: Operator, image: Tensor, std: Tensor, variance: Tensor, steps: int) -> Tensor:
     """A weighted geometric mean of the draws' `std` and the error that a corrector foresees.
 
-    `image` has its zero at 0, and `variance` is [rows × parts, 1, H, W].
+    `image` has its zero at 0, and `variance` is [rows, parts × pixels].
     """
     if operator.is_complex:
         variance = _of_magnitude(image.view(len(std), 2, -1), variance.view(len(std), 2, -1))

@@ -14,7 +14,7 @@ from genrecon.solvers import admm, likelihood, spectrum
 from genrecon.solvers.admm import Solved, Tuning
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.noise_bounds import harms, most_added
-from genrecon.solvers.photons import Light
+from genrecon.solvers.photons import Light, photon_shape
 from genrecon.solvers.rows import redone
 from genrecon.solvers.span import Span
 from genrecon.solvers.splitting import Problem, Split, within_reach
@@ -78,22 +78,18 @@ class Estimator(NamedTuple):
         trial: Solved | None,
     ) -> Steps[Estimate]:
         """A `trial` stands, unless it ignored noise that harms it."""
+        operator, start, updates = problem.operator, state.image, self.effort.noise_updates
         fitted, state = yield from likelihood.fit_noise(
-            problem,
-            variance,
-            state,
-            self.known,
-            self._fitting_level,
-            self.effort.noise_updates,
-            light,
-            self.random,
+            problem, variance, state, self.known, self._fitting_level, updates, light, self.random
         )
         found = (fitted.scale - (0 if unknown else 2 * variance.scale)) * variance.shape.mean(1, keepdim=True)
-        signal = spectrum.flat_fit(problem.operator, problem.target)[1].square().mean(1, keepdim=True)
-        explained, variance = (
-            found < _strong_noise(problem.operator) * signal + 1e-4,
-            fitted if unknown else variance,
-        )
+        signal = spectrum.flat_fit(operator, problem.target)[1].square().mean(1, keepdim=True)
+        explained = found < _strong_noise(operator) * signal + 1e-4
+        variance = fitted if unknown else variance
+        if light.poisson:
+            # The start follows the readings' noise, so it gave too much weight to those that came out low.
+            old, new = (photon_shape(operator.forward(each - self.zero)) for each in (start, state.image))
+            variance = variance._replace(shape=variance.shape * new / old)
         problem = problem._replace(noise=variance.total)
         if trial is None:
             solved = yield from self.solve(problem, state)

@@ -23,8 +23,8 @@ UNREACHED = 0.2
 SMALL_WINDOW = 8
 # By chance, a band's variance may be low by the first factor, and the colour off by the second over √m.
 BAND_MARGIN, CHANCE = 1.25, 5.0
-# Texture has at least this colour.
-LEAST_COLOUR = 2.2
+# Texture has at least this colour, and this slope if every pixel is measured.
+LEAST_COLOUR, LEAST_SLOPE = 2.2, 3.5
 # Of an image's variance: the noise that it may take up. Below that, fitting it gains nothing on Set14.
 HARMLESS = 0.003
 # The squared singular value below which A is blind, and a number of such directions that chance may empty.
@@ -42,9 +42,13 @@ class Floor(NamedTuple):
     @classmethod
     def of(cls, operator: Operator, detail: Tensor, response: Tensor, lit: Tensor) -> "Floor":
         """From the white parts of the Wiener estimates, of the readings and of a probe of unit scale."""
-        both = [each.reshape(-1, *operator.shape) for each in (detail, response)]
-        bands = ([spectrum.filtered(each, gain) for each in both] for gain in _bands(operator, both[1]))
-        each_band = torch.cat([_in_flat_regions(operator, *band, lit, WINDOW)[0] for band in bands], 1)
+        bands = []
+        for gain in _bands(operator, response):
+            found, usual = (
+                spectrum.filtered(each.reshape(-1, *operator.shape), gain) for each in (detail, response)
+            )
+            bands.append(_in_flat_regions(operator, found, usual, lit, WINDOW)[0])
+        each_band = torch.cat(bands, 1)
         weakest = each_band.amin(1, keepdim=True) + 1e-30
         colour, slope = (each_band[:, first:].amax(1, keepdim=True) / weakest for first in (0, 1))
         whole, reached = _in_flat_regions(operator, detail, response, lit, WINDOW)
@@ -58,7 +62,9 @@ class Floor(NamedTuple):
 def _bands(operator: Operator, response: Tensor) -> list[Tensor]:
     """The gains that pass the coarse, the middle and the fine part of the `response`."""
     frequency = spectrum.frequencies(*operator.shape[1:], response.device)
-    power = torch.fft.rfft2(response).abs().square().mean(1, keepdim=True) + 1e-30
+    power = (
+        torch.fft.rfft2(response.reshape(-1, *operator.shape)).abs().square().mean(1, keepdim=True) + 1e-30
+    )
     usual = (power * frequency).mean((2, 3), keepdim=True) / power.mean((2, 3), keepdim=True) + 1e-6
     coarse = (usual / 2).clamp(max=math.sqrt(operator.m / math.prod(operator.shape)) / 4)
     offsets = frequency / coarse, 4 * (frequency / usual - 0.7), 4 * (frequency / usual - 1.2)
@@ -72,10 +78,11 @@ def bounds(
     operator = problem.operator
     most = floor.variance.minimum(_in_blind_spots(problem, probe))
     chance = 1 + CHANCE / math.sqrt(operator.m)
-    white, top = ((LEAST_COLOUR - chance * each) / (LEAST_COLOUR - 1) for each in (floor.colour, floor.slope))
-    # Where nearly everything is measured the likelihood is too flat to follow, but the finer bands are unmixed.
+    white = (LEAST_COLOUR - chance * floor.colour) / (LEAST_COLOUR - 1)
+    level = (LEAST_SLOPE - chance * floor.slope) / (LEAST_SLOPE - 1)
+    # Where nearly everything is measured the likelihood is too flat to follow, but no band is aliased.
     finest = (known.gain.view(operator.shape[0], -1)[:, -1].mean() / floor.reached).clamp(max=1)
-    least = white.maximum(finest**2 * top).clamp(min=0) * most
+    least = white.maximum(finest**2 * level).clamp(min=0) * most
     # Under photon noise, a dark region says nothing of the rest.
     return least, most + torch.inf if poisson else most
 

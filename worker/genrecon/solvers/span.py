@@ -12,8 +12,10 @@ from torch import Tensor
 KNOWN = 1.25
 # A peak that has left the range is still growing, so the span widens by this many times its excess.
 HEADROOM = 3.0
-# A wider span lowers the level that the networks see. They know little of levels below this.
-LEAST_LEVEL = 0.02
+# A wider span lowers the level that the networks see. They know little of levels outside these.
+LEAST_LEVEL, HIGHEST_LEVEL = 0.02, 0.7
+# A photograph's mean absolute deviation.
+USUAL_DEVIATION = 0.37
 
 
 class Span(NamedTuple):
@@ -28,6 +30,13 @@ class Span(NamedTuple):
         below, above = (-KNOWN - low).clamp(min=0), (high - KNOWN).clamp(min=0)
         half = (1 + HEADROOM * (below + above) / 2).minimum((level / LEAST_LEVEL).clamp(min=1))
         return cls((half - 1) * (above - below) / (above + below + 1e-12), half)
+
+    @classmethod
+    def of_bulk(cls, image: Tensor, level: Tensor) -> "Span":
+        """That of most pixels, without any highlights."""
+        centre = image.mean(1, keepdim=True)
+        deviation = (image - centre).abs().mean(1, keepdim=True)
+        return cls(centre, (deviation / USUAL_DEVIATION).maximum(level / HIGHEST_LEVEL))
 
     def inwards(self, images: Tensor) -> Tensor:
         return (images - self.centre) / self.half

@@ -17,6 +17,8 @@ LEAST_RIDGE = 1e-6
 LARGEST_REMOVED = 0.6
 # In levels, how far beyond its bounds the denoiser's input may lie.
 OVERSHOOT = 3.0
+# Of the harmonic mean of the variances: the variance from which a reading says nothing.
+MUTE = 100.0
 MOST_ROUNDS_AHEAD, MOST_DRAWN_AHEAD = 32, 2**23
 
 
@@ -39,8 +41,10 @@ class Problem(NamedTuple):
 
     @property
     def typical_noise(self) -> Tensor:
-        typical: Tensor = typical_of(self.noise + 1e-12)
-        return typical
+        """[rows, 1]: the mean variance, without readings so noisy that they say nothing beside the rest."""
+        noise = self.noise + 1e-12
+        telling: Tensor = noise < MUTE * typical_of(noise)
+        return (noise * telling).sum(1, keepdim=True) / telling.sum(1, keepdim=True)
 
     def ridge(self, sigma: Tensor) -> Tensor:
         return self.noise / sigma.square() + LEAST_RIDGE

@@ -89,13 +89,13 @@ class Sampler(ABC, Generic[S]):
 
 
 def tree_map(function: Callable[..., object], tree: T, *others: T) -> T:
-    """Apply a function to every leaf of nested tuples and dicts, several times faster than PyTorch does."""
+    """Apply a function to every leaf of nested tuples, lists and dicts, far faster than PyTorch does."""
     nodes: tuple[Any, ...] = (tree, *others)
     if isinstance(tree, dict):
         return cast(T, {key: tree_map(function, *(node[key] for node in nodes)) for key in tree})
-    if isinstance(tree, tuple):
+    if isinstance(tree, tuple | list):
         parts = [tree_map(function, *each) for each in zip(*nodes, strict=True)]
-        return cast(T, getattr(tree, "_make", tuple)(parts))
+        return cast(T, getattr(tree, "_make", type(tree))(parts))
     return cast(T, function(*nodes))
 
 

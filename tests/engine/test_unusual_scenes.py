@@ -1,0 +1,61 @@
+"""Stars, fringes, highlights and few photons, which must need no setting."""
+
+import numpy as np
+import pytest
+from scipy.ndimage import gaussian_filter
+
+from tests.engine.test_any_size import CASES, GREY, codes, noisy, solved
+from tests.parts import psnr
+
+DOWN, ACROSS = np.mgrid[:64, :64][:, None, None] - 31.5
+FRINGES = np.exp(-(DOWN**2 + ACROSS**2) / 512) * (1 + np.cos(0.9 * DOWN + 0.5 * ACROSS)) / 2
+HALVED = {"kind": "downsample", "factor": 2}
+BRIEF = {"sampler": {"steps": 1, "chains": 1}}
+
+
+def stars(count, width):
+    random, points = np.random.default_rng(0), np.zeros((64, 64))
+    points[*random.integers(3, 61, (2, count))] = random.random(count) ** (4 * (count > 5))
+    blurred = gaussian_filter(points, width)
+    return blurred[None, None] / blurred.max()
+
+
+@pytest.mark.parametrize(
+    ("truth", "sensing", "m"),
+    [(stars(40, 0.8), {"kind": "hadamard"}, 512), (FRINGES, HALVED, None)],
+    ids=["stars", "fringes"],
+)
+def test_a_scene_with_no_falling_spectrum_is_not_taken_for_noise(engine, truth, sensing, m):
+    told, untold = (solved(engine, truth, sensing, m, noise_std=said, **BRIEF) for said in (0, None))
+    assert psnr(untold.images, truth) > psnr(told.images, truth) - 1.5
+    assert not codes(untold)
+
+
+def test_a_full_scan_without_noise_keeps_its_texture(engine):
+    result = solved(engine, GREY, {"kind": "hadamard"}, 64 * 64, **BRIEF)
+    assert psnr(result.images, GREY) > 45
+
+
+def test_white_noise_in_flat_regions_is_found_at_once(engine):
+    disc = np.kron(0.4 + 0.003 * DOWN + 0.3 * (np.hypot(DOWN, ACROSS) < 12), np.ones((2, 2)))
+    result = solved(engine, disc, {"kind": "mask", "seed": 0}, 10_000, change=noisy(0.01), **BRIEF)
+    assert result.summary.resolved.noise_std[0] == pytest.approx(0.01, rel=0.3)
+
+
+def test_declaring_photon_noise_gains_where_photons_are_few(engine):
+    truth = GREY**3
+
+    def counted(y):
+        return np.random.default_rng(0).poisson(3 * y / y.mean()) * y.mean() / 3
+
+    told, untold = (
+        solved(engine, truth, HALVED, None, change=counted, noise=noise, effort="normal", **BRIEF)
+        for noise in ("poisson", "gaussian")
+    )
+    assert psnr(told.images, truth) > psnr(untold.images, truth)
+
+
+def test_highlights_do_not_hide_the_error_in_the_rest(engine):
+    truth = GREY + 20 * stars(2, 0.7)
+    result = solved(engine, truth, *CASES["blur"][1:], noise_std=0, effort="normal")
+    assert (abs(result.images - truth) < 2 * result.std).mean() > 0.88
