@@ -1,10 +1,10 @@
-"""Stars, fringes, highlights and few photons, which must need no setting."""
+"""Stars, fringes, stains, highlights and few photons, which must need no setting."""
 
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-from tests.engine.test_any_size import CASES, GREY, codes, noisy, solved
+from tests.engine.test_any_size import CASES, GREY, codes, noisy, photograph, solved
 from tests.parts import psnr
 
 DOWN, ACROSS = np.mgrid[:64, :64][:, None, None] - 31.5
@@ -53,6 +53,16 @@ def test_declaring_photon_noise_gains_where_photons_are_few(engine):
         for noise in ("poisson", "gaussian")
     )
     assert psnr(told.images, truth) > psnr(untold.images, truth)
+
+
+def test_unrelated_channels_do_as_well_together_as_alone(engine):
+    stains = np.concatenate([stars(40, 2), GREY, FRINGES], 1)
+    mixed = np.concatenate([photograph(3, 64, 64), stains])
+    together, alone = (
+        solved(engine, each, HALVED, None, noise_std=0, **BRIEF) for each in (mixed, stains.swapaxes(0, 1))
+    )
+    assert psnr(together.images[1:], stains) > psnr(alone.images.swapaxes(0, 1), stains) - 0.5
+    assert 1 / 3 < (together.std[1] ** 2).mean() / ((together.images[1] - stains) ** 2).mean() < 3
 
 
 def test_highlights_do_not_hide_the_error_in_the_rest(engine):

@@ -99,12 +99,20 @@ def solve(
         if start is not None and estimated:
             readings = with_noise(readings, calibration, start.summary.resolved.noise_std[some])
         passes = settings.spent(readings, start is not None).passes(spec.chains * spec.steps)
-        job.work = len(y) * (1 + ready.operator.is_complex) * tiles.pixels_read(height, width) * passes
+        _expect(job, len(y) * (1 + ready.operator.is_complex) * tiles.pixels_read(height, width) * passes)
         yield None
         random = torch.Generator(prior.device).manual_seed(stream_seed(request, 2, first))
         guess = None if start is None else _guess(start, some, prior.device)
+        adapted = _adaptation(job, effort, first)
         steps = recover(
-            ready.operator, known, readings, settings, random, guess, _adaptation(job, effort, first)
+            ready.operator,
+            known,
+            readings,
+            settings,
+            random,
+            guess,
+            adapted,
+            lambda more: _expect(job, more * job.work),
         )
         if prior.model.generator is None:
             steps = with_coarse_prior(steps, ready.operator, known)
@@ -125,6 +133,11 @@ def solve(
         partial(image_report, request, prior, found, verdicts, ready.fingerprint, start), heavy
     )
     return result
+
+
+def _expect(job: Job, work: float) -> None:
+    """The share that is done stays as it is."""
+    job.done, job.work = job.done * (work / job.work), work
 
 
 def _adaptation(job: Job, effort: Effort, image: int) -> adaptation.Adaptation | None:

@@ -45,11 +45,11 @@ class _Corrected(NamedTuple):
         _, channels, height, width = noisy.shape
         grid = max(2, height // SHRINK), max(2, width // SHRINK)
         if self.known not in _SPECTRA:
-            _SPECTRA[self.known] = _spectra((channels, *grid), noisy.device)
+            _SPECTRA[self.known] = _spectra((3, *grid), noisy.device)
         power, share = _SPECTRA[self.known]
         both = interpolate(torch.cat([noisy, clean]), grid, mode="area")
         given, found = torch.fft.rfft2(spectrum.opponent(both)).chunk(2)
-        wanted = given / (1 + sigma.square()[:, None, None, None] / power)
+        wanted = given / (1 + sigma.square()[:, None, None, None] / power[:channels])
         change = spectrum.opponent(torch.fft.irfft2(share * (wanted - found), grid), inverse=True)
         corrected: Tensor = interpolate(change, (height, width), mode="bilinear").add_(clean)
         return corrected

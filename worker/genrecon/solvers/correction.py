@@ -49,12 +49,16 @@ def question(problem: Problem, gain: Tensor, solved: Solved, channels: int, span
         *(each.clamp(-LARGEST, LARGEST) for each in signs),
     )
     planes = torch.cat(
-        [each.view(-1, *operator.image_shape).expand(-1, channels, -1, -1) for each in images], 1
+        [each.view(-1, *problem.plane_shape).expand(-1, channels, -1, -1) for each in images], 1
     )
     noise = problem.typical_noise.sqrt()
     bands = spectrum.band_of(gain.new_tensor(FREQUENCIES), operator.shape)
     seen = gain.view(operator.shape[0], -1).mean(0)[bands].sqrt()
-    kind = [operator.multiplexes, operator.has_spectral_gaps, (operator.shape[0] == 3) - operator.is_complex]
+    kind = [
+        operator.multiplexes,
+        operator.has_spectral_gaps,
+        (problem.plane_shape[0] == 3) - operator.is_complex,
+    ]
     traits = torch.cat([2 * seen - 1, gain.new_tensor([*kind, math.log(min(cycles, MOST_CYCLES))])])
     conditions = [
         (level / span.half).clamp(min=0.03).log() / 2,
@@ -62,7 +66,7 @@ def question(problem: Problem, gain: Tensor, solved: Solved, channels: int, span
         (30 * noise / level).clamp(max=100).log1p() / 2,
         traits.expand(len(level), -1),
     ]
-    # A complex image has two rows of planes.
+    # An image may have several rows of planes.
     return Pass(planes, torch.cat(conditions, 1).repeat_interleave(len(planes) // len(level), 0), "corrector")
 
 
@@ -111,6 +115,6 @@ class Correction(NamedTuple):
         for turn in range(passes):
             total = total + (yield from turned(asked, 7 * turn % 8))
         change, log_error = (total / passes).split([self.channels, 1], 1)
-        change = change.mean(1, keepdim=True) if problem.operator.shape[0] < 3 else change
+        change = change.mean(1, keepdim=True) if problem.plane_shape[0] < 3 else change
         unit, rows = USUAL_ERROR * solved.level, len(solved.level)
         return unit * change.reshape(rows, -1), (unit * log_error.reshape(rows, -1).exp()).square()

@@ -74,7 +74,9 @@ def with_foreseen(operator: Operator, image: Tensor, std: Tensor, variance: Tens
     """
     if operator.is_complex:
         variance = _of_magnitude(image.view(len(std), 2, -1), variance.view(len(std), 2, -1))
-    foreseen = variance.sqrt().view(-1, 1, *operator.shape[1:]).expand(-1, *operator.image_shape).flatten(1)
+    foreseen = (
+        variance.sqrt().view(len(std), -1, *operator.shape[1:]).expand(-1, *operator.image_shape).flatten(1)
+    )
     weight = DRAWS_WEIGHT * min(1.0, steps / FULL_RANGE_STEPS)
     excess = std.norm(dim=1, keepdim=True) / foreseen.norm(dim=1, keepdim=True)
     std = std / (excess / WIDEST_DRAWS).clamp(min=1)

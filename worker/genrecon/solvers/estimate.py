@@ -122,7 +122,7 @@ class Estimator(NamedTuple):
                 newest = solved.cycles / (solved.cycles + run * effort.cycles)
                 images = yield from admm.consistent(problem, average.lerp(solved.image, newest), level)
                 span = Span.of(images, level)
-                images = span.inwards(images).view(-1, *problem.operator.image_shape)
+                images = span.inwards(images).view(-1, *problem.plane_shape)
                 denoiser = yield from self.adaptation.learn(images, (level / span.half)[0], effort.adapting)
             return Tuning(level, denoiser, self.error is not None)
 

@@ -1,7 +1,9 @@
 """From readings to an image with error bars: the Wiener estimate, the noise, ADMM, then posterior draws."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -10,11 +12,12 @@ from torch import Tensor
 from genrecon.operators import Operator
 from genrecon.priors.adaptation import Adaptation
 from genrecon.schema.effort import Effort
-from genrecon.solvers import admm, error_bars, spectrum
+from genrecon.solvers import admm, channels, error_bars, spectrum
 from genrecon.solvers.correction import Correction
 from genrecon.solvers.estimate import Estimator
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.photons import photon_shape
+from genrecon.solvers.rows import redone
 from genrecon.solvers.splitting import Problem, Split
 from genrecon.solvers.start import find_start
 from genrecon.solvers.steps import Steps
@@ -96,11 +99,35 @@ def recover(
     random: torch.Generator,
     guess: Guess | None = None,
     adaptation: Adaptation | None = None,
+    on_more: Callable[[float], None] = lambda factor: None,
+) -> Steps[Recovered]:
+    """`on_more` is told by what factor the passes grow, if some images' channels need one each."""
+    posed = yield from _posed(operator, known, readings, settings, random)
+    solve = partial(_recovered, known, settings, random, adaptation)
+    if settings.fills_range:
+        return (yield from solve(posed, readings, guess))
+    chosen = yield from channels.unrelated(posed.problem, known, posed.state, random)
+    apart, share = posed._replace(problem=posed.problem._replace(apart=True)), float(chosen.float().mean())
+    on_more(3 * share + (share < 1))
+    if share == 1:
+        return (yield from solve(apart, readings, guess))
+    return (
+        yield from redone(chosen, (yield from solve(posed, readings, guess)), solve, apart, readings, guess)
+    )
+
+
+def _recovered(
+    known: spectrum.Responses,
+    settings: Settings,
+    random: torch.Generator,
+    adaptation: Adaptation | None,
+    posed: _Posed,
+    readings: Readings,
+    guess: Guess | None,
 ) -> Steps[Recovered]:
     effort, unknown = settings.spent(readings, guess is not None), bool(readings.variance.scale.isnan().any())
-    units, problem, variance, amplitude, state, unused = yield from _posed(
-        operator, known, readings, settings, random
-    )
+    units, problem, variance, amplitude, state, unused = posed
+    operator = problem.operator
     in_range = (problem.bounded(state.image) - state.image).abs().mean(1, keepdim=True) < OUT_OF_RANGE
     highest = torch.full_like(amplitude, math.inf)
     if guess is not None:
@@ -109,7 +136,7 @@ def recover(
             units.inwards(guess.image), 0 * state.removed, 0 * state.dual, 0 * state.pushed, highest
         )
 
-    colour = admm.COLOUR_LEVEL if operator.shape[0] == 3 and not settings.fills_range else 1.0
+    colour = admm.COLOUR_LEVEL if problem.plane_shape[0] == 3 and not settings.fills_range else 1.0
     correction = Correction(known, settings.corrector) if settings.corrector else None
     error = correction and correction.error
     estimator = Estimator(known, amplitude, units.zero, colour, effort, random, highest, error, adaptation)

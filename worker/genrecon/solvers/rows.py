@@ -26,6 +26,6 @@ def redone(
         return leaf[indices] if isinstance(leaf, Tensor) and len(leaf) == rows else leaf
 
     def merged(old: Any, new: Any) -> Any:
-        return old.expand(rows, -1).index_put((indices,), new) if isinstance(old, Tensor) else old
+        return old.expand(rows, *old.shape[1:]).index_put((indices,), new) if isinstance(old, Tensor) else old
 
     return tree_map(merged, done, (yield from again(*tree_map(taken, arguments))))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from genrecon.operators import Operator
 from genrecon.operators.base import typical_of
+from genrecon.schema.base import Shape
 from genrecon.solvers.span import Span
 from genrecon.solvers.steps import Pass, Steps, rowwise
 
@@ -30,11 +31,18 @@ class Problem(NamedTuple):
     noise: Tensor  # the variance of each reading: [rows, m], or [rows, 1] if all are equal
     # What is known of each pixel, such as a range or a support: [rows, 1] or [rows, n] each.
     bounds: tuple[Tensor, Tensor] | None = None
+    apart: bool = False  # the channels are unrelated
+
+    @property
+    def plane_shape(self) -> Shape:
+        """Of what the networks see as one image. Unrelated channels and a complex image's parts are grey."""
+        return (1, *self.operator.shape[1:]) if self.apart else self.operator.image_shape
 
     def repeated(self, copies: int) -> "Problem":
         """With all its rows `copies` times over."""
         bounds = self.bounds and (self.bounds[0].repeat(copies, 1), self.bounds[1].repeat(copies, 1))
-        return Problem(self.operator, self.target.repeat(copies, 1), self.noise.repeat(copies, 1), bounds)
+        target, noise = self.target.repeat(copies, 1), self.noise.repeat(copies, 1)
+        return self._replace(target=target, noise=noise, bounds=bounds)
 
     def bounded(self, images: Tensor, slack: Tensor | float = 0.0) -> Tensor:
         return images if self.bounds is None else images.clamp(self.bounds[0] - slack, self.bounds[1] + slack)
@@ -114,14 +122,14 @@ def advance(
     # Where a bound holds the image back, the multipliers grow far beyond any noise that the denoiser knows.
     given = problem.bounded(noisy, OVERSHOOT * state.sigma)
     span = Span.of(state.image, state.sigma)
-    clean = yield from denoised(operator, span.inwards(given), state.sigma / span.half, turn)
+    clean = yield from denoised(problem.plane_shape, span.inwards(given), state.sigma / span.half, turn)
     image = problem.bounded(span.outwards(clean))
     return Split(image, noisy - image, dual, pushed, state.sigma)
 
 
-def denoised(operator: Operator, noisy: Tensor, sigma: Tensor, turn: int) -> Steps[Tensor]:
-    """The parts of a complex image are denoised as two grey images."""
-    images = noisy.reshape(-1, *operator.image_shape)
+def denoised(shape: Shape, noisy: Tensor, sigma: Tensor, turn: int) -> Steps[Tensor]:
+    """Each row holds one or more images of that `shape`."""
+    images = noisy.reshape(-1, *shape)
     clean = yield from turned(Pass(images, sigma.expand(-1, len(images) // len(sigma)).flatten()), turn)
     return clean.reshape(noisy.shape)
 
