@@ -32,6 +32,7 @@ async def send(parts, method, path, headers="", content=""):
     return answer()
 
 
+@pytest.mark.slow
 def test_at_three_times_its_capacity_it_refuses_the_excess_and_finishes_the_rest(parts):
     # The worker holds 8 jobs of 0.4 s, so it serves 20 a second.
     async def offer():

@@ -89,6 +89,7 @@ def test_variables_reach_the_parts(reopened):
     refused(http.get("/models", headers={"Authorization": "Bearer other"}), 401)
 
 
+@pytest.mark.slow
 def test_a_new_or_changed_model_needs_no_restart(reopened):
     _, http, models = reopened
     manifest = json.loads((BUNDLED / "mnist-vae/manifest.json").read_text())
@@ -121,6 +122,7 @@ def test_a_job_runs_on_the_model_that_it_was_accepted_for_or_fails(reopened):
     assert job["error_code"] == "invalid" and "replaced" in job["error"]
 
 
+@pytest.mark.slow
 def test_a_folder_serves_one_server_at_a_time(reopened):
     answer = subprocess.run(
         [*GENRECON, "serve", "--port=0", f"--data-dir={reopened[0].data_dir}"],

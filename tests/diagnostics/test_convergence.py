@@ -6,6 +6,7 @@ from scipy.signal import lfilter
 from genrecon.diagnostics.convergence import ess, r_hat
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chains", [1, 2, 5])
 @pytest.mark.parametrize("length", [4, 5, 7, 8, 13, 120, 501])
 def test_equal_to_arviz(chains, length):

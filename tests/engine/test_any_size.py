@@ -87,6 +87,7 @@ def test_undeclared_noise_is_found(engine, name, std):
     assert psnr(untold.images, GREY) > psnr(told.images, GREY) - 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ground", "sign"), [(0, 1), (1, -1)], ids=["bright", "dark"])
 def test_spots_that_the_start_blurs_are_recovered_in_full(engine, ground, sign):
     spots = gaussian_filter(1.0 * (np.random.default_rng(5).random((1, 1, 64, 64)) < 0.003), (0, 0, 1.2, 1.2))
@@ -103,6 +104,7 @@ def test_spots_that_the_start_blurs_are_recovered_in_full(engine, ground, sign):
     assert psnr(result.images, truth) > 42
 
 
+@pytest.mark.slow
 def test_texture_under_very_few_patterns_is_not_taken_for_a_wrong_seed(engine):
     grainy, sensing = (
         GREY + 0.15 * np.random.default_rng(0).standard_normal(GREY.shape),
@@ -113,6 +115,7 @@ def test_texture_under_very_few_patterns_is_not_taken_for_a_wrong_seed(engine):
     assert (codes(right), codes(wrong)) == ([], ["does_not_fit"])
 
 
+@pytest.mark.slow
 def test_mild_noise_on_a_smooth_image_does_not_pass_for_texture(engine):
     smooth, halved = photograph(1, 1024, 1024)[:, :, 400:464, 420:484], {"kind": "downsample", "factor": 2}
     fields = {"effort": "normal", "sampler": {"steps": 1, "chains": 1}, "change": noisy(0.012)}
@@ -221,6 +224,7 @@ def test_a_generator_as_large_as_the_block_gives_one_image(engine, models):
     assert result.summary.resolved.refinement == ["admm"] and result.decoded.shape == (1, 4, 1, 50, 54)
 
 
+@pytest.mark.slow
 def test_a_digits_gain_is_flagged_or_found(engine, models):
     case = generated(models.load("mnist-dcgan"), 1, seed=4), {"kind": "gaussian", "seed": 0}, 300
     dim, found = (
@@ -385,6 +389,7 @@ def test_few_binary_patterns_do_as_well_as_signed_ones(engine, block, m, effort)
     assert psnr(binary.images, GREY) > psnr(signed.images, GREY) - 0.7
 
 
+@pytest.mark.slow
 def test_exact_readings_of_a_blur_need_not_be_declared_so(engine):
     fields = {"effort": "normal", "sampler": {"steps": 1, "chains": 1}}
     told, untold = (solved(engine, *CASES["blur"], noise_std=said, **fields) for said in (0, None))

@@ -54,6 +54,7 @@ def compiled(kernel, capability, types, *constants, **options):
     return triton.compile(source, GPUTarget("cuda", capability, 32), options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", [False, True])
 def test_the_operator_kernel_compiles_for_an_h100(flag):
     from genrecon.inverse.grouped_matmul import multiply

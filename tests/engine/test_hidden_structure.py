@@ -78,6 +78,7 @@ def test_multipliers_that_a_round_cannot_reach_do_not_push_the_image(engine, sai
     assert psnr(solved(engine, truth, *views(20, 90, 138), noise_std=said).images, truth) > 20.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("std", [0, 0.003])
 def test_readings_that_no_image_could_give_bound_the_noise(engine, std):
     lines = np.tile((np.arange(64) % 2 == 0) | (abs(np.fft.fftfreq(64)) < 0.1), (64, 1))

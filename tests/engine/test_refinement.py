@@ -104,6 +104,7 @@ def test_zero_one_patterns_of_a_photograph_do_as_well_as_signs(engine, models):
     assert found["binary"] > found["signs"] - 1
 
 
+@pytest.mark.slow
 def test_measurements_drowned_in_noise_leave_a_wide_error_bar(engine, models):
     truth = generated(models.load("cifar10-dcgan"), 4)
     result = engine.reconstruct(request_for("cifar10-dcgan", truth, 96, noise=30.0, sampler={"steps": 40}))

@@ -38,6 +38,7 @@ def test_a_linear_generator_gives_the_discretised_chain(models, beta, step_size)
     assert worst(covariance) < 4 < worst(np.linalg.inv(precision))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stiff", [1, 10])
 def test_a_tuned_step_stays_stable_beside_a_few_stiff_directions(stiff):
     scales = torch.where(torch.arange(100) < stiff, 0.1, 0.003)

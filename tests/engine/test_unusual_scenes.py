@@ -42,6 +42,7 @@ def test_white_noise_in_flat_regions_is_found_at_once(engine):
     assert result.summary.resolved.noise_std[0] == pytest.approx(0.01, rel=0.3)
 
 
+@pytest.mark.slow
 def test_declaring_photon_noise_gains_where_photons_are_few(engine):
     truth = GREY**3
 
@@ -55,6 +56,7 @@ def test_declaring_photon_noise_gains_where_photons_are_few(engine):
     assert psnr(told.images, truth) > psnr(untold.images, truth)
 
 
+@pytest.mark.slow
 def test_unrelated_channels_do_as_well_together_as_alone(engine):
     stains = np.concatenate([stars(40, 2), GREY, FRINGES], 1)
     mixed = np.concatenate([photograph(3, 64, 64), stains])
@@ -65,6 +67,7 @@ def test_unrelated_channels_do_as_well_together_as_alone(engine):
     assert 1 / 3 < (together.std[1] ** 2).mean() / ((together.images[1] - stains) ** 2).mean() < 3
 
 
+@pytest.mark.slow
 def test_highlights_do_not_hide_the_error_in_the_rest(engine):
     truth = GREY + 20 * stars(2, 0.7)
     result = solved(engine, truth, *CASES["blur"][1:], noise_std=0, effort="normal")

@@ -37,6 +37,7 @@ def plain_gd(model, trial, steps):
     return model.generator(z)[0].detach().numpy()
 
 
+@pytest.mark.slow
 def test_compare_runs_the_papers_gd_and_reports_its_error(tmp_path):
     result = run(tmp_path, "compare", "--images=1", "--steps=3")
     found = written(tmp_path, "compare-mnist-vae", result)

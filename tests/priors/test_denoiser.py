@@ -36,6 +36,7 @@ def test_sigma_is_clamped_and_the_stored_model_is_left_alone():
     assert model.denoiser.leave.weight.dtype == torch.float32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(("name", "channels"), [("mnist-vae", 3), ("cifar10-vae", 1)])
 def test_the_stated_memory_is_about_what_a_pass_takes(name, channels, dtype):

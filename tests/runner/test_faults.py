@@ -32,6 +32,7 @@ def parts(shared):
     shared.clear()
 
 
+@pytest.mark.slow
 def test_health_tells_no_worker_starting_and_ready_apart(parts, tmp_path):
     assert parts.health() == "no-worker" and parts.http.get("/health").status_code == 503
     refused(parts.http.post("/reconstruct", json=body()), 503, "no worker")
@@ -58,6 +59,7 @@ def test_a_paused_workers_job_runs_elsewhere_and_ends_once(parts):
     assert parts.job(job_id) == job and parts.db.xlen(f"rq:results:{job_id}") == 1
 
 
+@pytest.mark.slow
 def test_a_hung_worker_loses_its_job_and_exits(parts):
     hung = parts.worker(lease=1, hang_timeout=2)
     job_id = parts.submit(seed=HANGS_AT_FIRST)
@@ -153,6 +155,7 @@ def test_nothing_is_lost_when_redis_and_the_api_are_killed(parts):
     assert parts.http.get(f"/jobs/{done}/result", headers=NPZ).content == b"3"
 
 
+@pytest.mark.slow
 def test_a_silent_redis_gives_503_but_a_slow_upload_is_waited_for(parts):
     parts.health()
     parts.redis.process.send_signal(signal.SIGSTOP)

@@ -119,6 +119,7 @@ def test_the_step_size_reaches_the_target_acceptance(name, steps):
     assert run.acceptance.mean() == pytest.approx(0.45, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "steps"), [("rwmh", 1000), ("hmc", 100)])
 def test_the_mass_learns_the_targets_scales(name, steps):
     scales = torch.tensor([0.1, 1.0, 10.0]).double()

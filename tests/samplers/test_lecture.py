@@ -56,6 +56,7 @@ def unbend(z):
     return torch.stack([z[..., 0], 2 * (z[..., 1] - (z[..., 0].square() - 1) / 2)], dim=-1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "steps"), [("rwmh", 600), ("hmc", 80)])
 def test_the_banana(name, steps):
     energy = AutogradEnergy(lambda z: unbend(z).square().sum(1) / 2)

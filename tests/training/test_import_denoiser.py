@@ -120,6 +120,7 @@ def test_the_sides_channels_reach_and_memory_of_a_network_are_measured():
     )
 
 
+@pytest.mark.slow
 def test_a_network_of_one_size_is_tiled_and_can_leave_the_cpu():
     def network(x, s):
         return unit(x.view(-1, 3, 12, 20), s)

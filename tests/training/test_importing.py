@@ -73,6 +73,7 @@ def draws(added, expected):
     return made.shape == expected.shape and torch.allclose(made, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout",
     [

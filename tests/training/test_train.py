@@ -57,6 +57,7 @@ def test_a_denoiser_learns_to_beat_shrinking_each_pixel(tmp_path):
     assert error.square().mean() < 0.5 / (1 / clean.var() + 1 / 0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [-0.6, 0.6])
 def test_a_gan_finds_the_brightness_of_its_images(tmp_path, level):
     torch.manual_seed(0)
