@@ -103,17 +103,8 @@ def solve(
         yield None
         random = torch.Generator(prior.device).manual_seed(stream_seed(request, 2, first))
         guess = None if start is None else _guess(start, some, prior.device)
-        adapted = _adaptation(job, effort, first)
-        steps = recover(
-            ready.operator,
-            known,
-            readings,
-            settings,
-            random,
-            guess,
-            adapted,
-            lambda more: _expect(job, more * job.work),
-        )
+        adapted, on_more = _adaptation(job, effort, first), lambda factor: _expect(job, factor * job.work)
+        steps = recover(ready.operator, known, readings, settings, random, guess, adapted, on_more)
         if prior.model.generator is None:
             steps = with_coarse_prior(steps, ready.operator, known)
         recovered = yield from through(steps, tiles)

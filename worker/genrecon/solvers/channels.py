@@ -1,6 +1,6 @@
 """Whether an image's three channels show different things, as stains and false colours do.
 
-A colour denoiser takes the channels to share their detail. Where they do not, it costs up to 8 dB.
+A colour denoiser takes the channels to share their detail. Where they do not, that can cost 10 dB.
 """
 
 import torch

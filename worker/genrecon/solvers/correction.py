@@ -31,14 +31,14 @@ RESTORED_DETAIL, EXACT = 0.75, 0.003
 LEAST_SHARE, BRIGHTEST = 0.005, 2.0
 # The share of pixels that may be brighter all the same.
 HIGHLIGHTS = 0.003
-# Of the whole span: the span of the image's bulk below which it overlooks the bulk's texture.
+# It overlooks the texture of an image whose bulk takes up less than this share of the span.
 FAINT = 0.45
 # More cycles than this change the errors too little to be trained on.
 MOST_CYCLES = 4
 
 
 def question(problem: Problem, gain: Tensor, solved: Solved, channels: int, span: Span) -> Pass:
-    """For a corrector of that many `channels`. `gain` is `Responses.gain`, and it sees `span` as its range.
+    """For a corrector of that many `channels`. `gain` is `Responses.gain`, and `span` is to fill its range.
 
     The planes are the image, what the denoiser last removed, and how the last round differs from the image.
     """
@@ -108,10 +108,8 @@ class Correction(NamedTuple):
     def _seen_in(
         self, span: Span, problem: Problem, solved: Solved, passes: int
     ) -> Steps[tuple[Tensor, Tensor]]:
-        asked, total = (
-            question(problem, self.known.gain, solved, self.channels, span),
-            solved.image.new_zeros(()),
-        )
+        asked = question(problem, self.known.gain, solved, self.channels, span)
+        total = solved.image.new_zeros(())
         for turn in range(passes):
             total = total + (yield from turned(asked, 7 * turn % 8))
         change, log_error = (total / passes).split([self.channels, 1], 1)

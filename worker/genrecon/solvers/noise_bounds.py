@@ -79,10 +79,10 @@ def bounds(
     most = floor.variance.minimum(_in_blind_spots(problem, probe))
     chance = 1 + CHANCE / math.sqrt(operator.m)
     white = (LEAST_COLOUR - chance * floor.colour) / (LEAST_COLOUR - 1)
-    level = (LEAST_SLOPE - chance * floor.slope) / (LEAST_SLOPE - 1)
+    white_above = (LEAST_SLOPE - chance * floor.slope) / (LEAST_SLOPE - 1)
     # Where nearly everything is measured the likelihood is too flat to follow, but no band is aliased.
     finest = (known.gain.view(operator.shape[0], -1)[:, -1].mean() / floor.reached).clamp(max=1)
-    least = white.maximum(finest**2 * level).clamp(min=0) * most
+    least = white.maximum(finest**2 * white_above).clamp(min=0) * most
     # Under photon noise, a dark region says nothing of the rest.
     return least, most + torch.inf if poisson else most
 

@@ -37,7 +37,7 @@ def find_start(
     iterations: int,
     random: torch.Generator,
 ) -> Steps[Start]:
-    """The Wiener estimate. It is made again whenever it shows more outliers, or that its noise is none."""
+    """The Wiener estimate. It is made again if it shows more outliers, or that its noise is too high."""
     unknown = bool(variance.scale.isnan().any())
     most = variance.total.mean(1, keepdim=True).nan_to_num(torch.inf)
 
