@@ -36,6 +36,14 @@ def test_a_full_scan_without_noise_keeps_its_texture(engine):
     assert psnr(result.images, GREY) > 45
 
 
+def test_the_error_bar_allows_for_noise_that_passes_for_texture(engine):
+    mottled = GREY + 0.4 * gaussian_filter(np.random.default_rng(1).normal(size=GREY.shape), (0, 0, 0.9, 0.9))
+    result = solved(
+        engine, mottled, {"kind": "mask", "seed": 0}, 64 * 64, change=noisy(0.004), effort="normal"
+    )
+    assert (abs(result.images - mottled) < 2 * result.std).mean() > 0.9
+
+
 def test_white_noise_in_flat_regions_is_found_at_once(engine):
     disc = np.kron(0.4 + 0.003 * DOWN + 0.3 * (np.hypot(DOWN, ACROSS) < 12), np.ones((2, 2)))
     result = solved(engine, disc, {"kind": "mask", "seed": 0}, 10_000, change=noisy(0.01), **BRIEF)

@@ -34,6 +34,7 @@ class Estimate(NamedTuple):
     solved: Solved
     variance: Variance
     explained: Tensor  # [rows, 1], bool: no strong noise was found beyond any that was declared
+    overlooked: Tensor  # [rows, 1]: the variance of undeclared noise that may have passed for texture
 
 
 class Estimator(NamedTuple):
@@ -54,10 +55,10 @@ class Estimator(NamedTuple):
     ) -> Steps[Estimate]:
         """If the noise is `unknown`, `variance` is the start's."""
         operator, updates = problem.operator, self.effort.noise_updates
-        explained = torch.ones_like(self.amplitude, dtype=torch.bool)
+        explained, nothing = torch.ones_like(self.amplitude, dtype=torch.bool), 0 * self.amplitude
         hasty = unknown and self.effort.cycles == 1 and not poisson
         if not updates or (hasty and operator.reads_spectrum):
-            return Estimate((yield from self.solve(problem, state)), variance, explained)
+            return Estimate((yield from self.solve(problem, state)), variance, explained, nothing)
         light = Light.of(problem, state.image, self.zero, poisson)
         given = problem, variance, state, light, unknown
         if not (hasty and operator.multiplexes and operator.direct):
@@ -65,7 +66,7 @@ class Estimator(NamedTuple):
         # A fit of the noise is worth its passes only for an image that is rough enough to hide some.
         trial = yield from self.solve(problem, state)
         rough = harms(most_added(problem, trial.image, light, self.random), trial.image)
-        hoped = Estimate(trial, variance, explained)
+        hoped = Estimate(trial, variance, explained, nothing)
         return (yield from redone(rough, hoped, Estimator._fitted, self, *given, trial))
 
     def _fitted(
@@ -79,7 +80,7 @@ class Estimator(NamedTuple):
     ) -> Steps[Estimate]:
         """A `trial` stands, unless it ignored noise that harms it."""
         operator, start, updates = problem.operator, state.image, self.effort.noise_updates
-        fitted, state = yield from likelihood.fit_noise(
+        fitted, overlooked, state = yield from likelihood.fit_noise(
             problem, variance, state, self.known, self._fitting_level, updates, light, self.random
         )
         found = (fitted.scale - (0 if unknown else 2 * variance.scale)) * variance.shape.mean(1, keepdim=True)
@@ -96,7 +97,7 @@ class Estimator(NamedTuple):
         else:
             harmed = harms(found * trial.share, trial.image)
             solved = yield from redone(harmed, trial, Estimator.solve, self, problem, state)
-        return Estimate(solved, variance, explained)
+        return Estimate(solved, variance, explained, unknown * overlooked)
 
     def solve(self, problem: Problem, state: Split) -> Steps[Solved]:
         """The image under the noise that `problem` has."""

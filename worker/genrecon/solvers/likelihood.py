@@ -56,20 +56,22 @@ def fit_noise(
     updates: int,
     light: Light,
     random: torch.Generator,
-) -> Steps[tuple[Variance, Split]]:
+) -> Steps[tuple[Variance, Tensor, Split]]:
     """Maximum marginal likelihood of `variance.scale` under the denoiser's prior, by Fisher scoring.
 
     ADMM's multipliers are sigma² K⁻¹ y, where K is the covariance of y under the linearised denoiser. A twin
     of each image, whose readings differ by a random probe, gives the traces of K⁻¹ and K⁻² for the score.
     `state` is the Wiener estimate. After the first update, `level` is also given the state so far.
+    Also returns how much more variance may have passed for texture.
     """
     probe = PROBE * variance.shape.sqrt() * normals(problem.target, random).sign()
     iterations = PROBE_ITERATIONS // (1 if problem.operator.direct else 2)
     response = yield from wiener(problem._replace(target=probe), known, state.sigma, iterations)
-    least, most = 0 * variance.scale, torch.full_like(variance.scale, torch.inf)
+    least = plausible = torch.zeros_like(variance.scale)
+    most = least + torch.inf
     if problem.operator.direct:
         floor = Floor.of(problem.operator, state.removed, response.removed / PROBE, light.pixels)
-        least, most = bounds(problem, known, floor, probe / PROBE, light.poisson)
+        least, most, plausible = bounds(problem, known, floor, probe / PROBE, light.poisson)
         variance = variance._replace(scale=variance.scale.maximum(least))
     elif updates == 1:
         state = yield from rowwise(with_white_part)(
@@ -107,7 +109,8 @@ def fit_noise(
         variance = variance._replace(scale=scale)
         if done >= updates and not unsettled.any():
             break
-    return variance, Split(*(part.clone() for part in _first(twins)))
+    overlooked = (plausible - variance.scale).clamp(min=0) * variance.shape.mean(1, keepdim=True)
+    return variance, overlooked, Split(*(part.clone() for part in _first(twins)))
 
 
 def _first(twins: Split) -> Split:

@@ -71,10 +71,16 @@ def _bands(operator: Operator, response: Tensor) -> list[Tensor]:
     return [offset.square().neg().exp() for offset in offsets]
 
 
-def bounds(
-    problem: Problem, known: spectrum.Responses, floor: Floor, probe: Tensor, poisson: bool
-) -> tuple[Tensor, Tensor]:
-    """[rows, 1] each: the least and the most variance, for a direct operator and a `probe` of unit scale."""
+class Bounds(NamedTuple):
+    """Variances of the readings, [rows, 1] each."""
+
+    least: Tensor
+    most: Tensor
+    plausible: Tensor  # what may pass for texture, where nearly every pixel is measured
+
+
+def bounds(problem: Problem, known: spectrum.Responses, floor: Floor, probe: Tensor, poisson: bool) -> Bounds:
+    """For a direct operator and a `probe` of unit scale."""
     operator = problem.operator
     most = floor.variance.minimum(_in_blind_spots(problem, probe))
     chance = 1 + CHANCE / math.sqrt(operator.m)
@@ -84,7 +90,7 @@ def bounds(
     finest = (known.gain.view(operator.shape[0], -1)[:, -1].mean() / floor.reached).clamp(max=1)
     least = white.maximum(finest**2 * white_above).clamp(min=0) * most
     # Under photon noise, a dark region says nothing of the rest.
-    return least, most + torch.inf if poisson else most
+    return Bounds(least, most + torch.inf if poisson else most, finest**3 * most / 2)
 
 
 def most_added(problem: Problem, image: Tensor, light: Light, random: torch.Generator) -> Tensor:

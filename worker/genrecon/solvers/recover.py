@@ -140,7 +140,7 @@ def _recovered(
     correction = Correction(known, settings.corrector) if settings.corrector else None
     error = correction and correction.error
     estimator = Estimator(known, amplitude, units.zero, colour, effort, random, highest, error, adaptation)
-    solved, variance, explained = yield from estimator.estimate(
+    solved, variance, explained, overlooked = yield from estimator.estimate(
         problem, variance, state, readings.poisson, unknown
     )
     problem = problem._replace(noise=variance.total)
@@ -166,6 +166,7 @@ def _recovered(
         std = error_bars.widening(share) * std
     if guess is None:
         std = yield from error_bars.with_hidden(operator, known, image - units.zero, std)
+        std = std.square().add_(overlooked).sqrt_()
     misfits = [(operator.forward(each) - problem.target).square().sum(1) for each in draws.unbind(1)]
     return Recovered(
         units.outwards(image),
