@@ -1,4 +1,3 @@
-import arviz
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -10,6 +9,8 @@ from genrecon.diagnostics.convergence import ess, r_hat
 @pytest.mark.parametrize("chains", [1, 2, 5])
 @pytest.mark.parametrize("length", [4, 5, 7, 8, 13, 120, 501])
 def test_equal_to_arviz(chains, length):
+    import arviz
+
     noise = np.random.default_rng(length).standard_normal((4, chains, length))
     smooth = np.stack([lfilter([1], [1, -memory], noise) for memory in (-0.8, 0, 0.6, 0.99)])
     apart = smooth + np.arange(chains)[:, None]

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import sigpy.mri
 from skimage.transform import radon
 
 from genrecon.operators import array_id, build
@@ -25,8 +24,11 @@ def test_radon_is_scikit_images():
     assert np.linalg.norm(ours - theirs.ravel()) < 0.02 * np.linalg.norm(theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [32, 33])
 def test_fourier_is_sigpys_sense_and_finds_its_coils(side):
+    import sigpy.mri
+
     maps, image = sigpy.mri.birdcage_maps((4, side, side)), (0.2 + blobs(side)) * np.exp(0.5j)
     mask = (np.random.RandomState(0).rand(side, side) < 0.4) | (abs(np.arange(side) - side // 2) <= 8)[
         :, None

@@ -1,6 +1,5 @@
 import io
 
-import arviz
 import numpy as np
 import pytest
 import torch
@@ -43,6 +42,8 @@ def test_each_sampler_recovers_a_digit_with_its_defaults(http, digit, name):
 
 @pytest.mark.slow
 def test_the_chains_open_in_arviz_and_give_the_reported_diagnostics(http, digit):
+    import arviz
+
     job = reconstruct(http, digit, name="sghmc", steps=100)
     result = http.get(f"{job}/result").json()
     used = np.array(result["chain_status"][0]) == "ok"

@@ -3,7 +3,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from diffusers import DDPMScheduler, UNet2DModel
 
 from genrecon.priors.hub import find_pipeline
 from genrecon.schema.base import InputError
@@ -17,9 +16,12 @@ INDEX = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schedule", ["linear", "squaredcos_cap_v2"])
 @pytest.mark.parametrize("prediction", ["epsilon", "v_prediction", "sample"])
 def test_the_denoiser_is_the_schedulers_own_estimate_of_the_image(prediction, schedule):
+    from diffusers import DDPMScheduler
+
     def unet(sample, timestep):
         return SimpleNamespace(sample=(3 * sample + timestep / 20).sin())
 
@@ -33,7 +35,10 @@ def test_the_denoiser_is_the_schedulers_own_estimate_of_the_image(prediction, sc
         torch.testing.assert_close(found, expected, atol=2e-4, rtol=0)
 
 
+@pytest.mark.slow
 def test_pipelines_that_are_no_denoiser_of_pixels_are_refused(tmp_path):
+    from diffusers import DDPMScheduler, UNet2DModel
+
     assert find_pipeline(str(tmp_path)) is None
     (tmp_path / "model_index.json").write_text(json.dumps(INDEX | {"vqvae": ["diffusers", "VQModel"]}))
     with pytest.raises(InputError, match=r"vqvae; only a pipeline in pixel space"):
