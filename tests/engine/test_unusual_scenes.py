@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
+from genrecon.operators import array_id
 from tests.engine.test_any_size import CASES, GREY, codes, noisy, photograph, solved
 from tests.parts import psnr
 
@@ -80,3 +81,12 @@ def test_highlights_do_not_hide_the_error_in_the_rest(engine):
     truth = GREY + 20 * stars(2, 0.7)
     result = solved(engine, truth, *CASES["blur"][1:], noise_std=0, effort="normal")
     assert (abs(result.images - truth) < 2 * result.std).mean() > 0.88
+
+
+@pytest.mark.parametrize("phase", [2.3, 0.04 * DOWN + 0.002 * ACROSS**2], ids=["constant", "smooth"])
+def test_a_smooth_phase_lets_half_of_k_space_stand_for_the_other(engine, phase):
+    half = np.broadcast_to(DOWN[0, 0] > -7, (64, 64))
+    sensing = {"kind": "fourier", "mask": array_id(half), "centered": True}
+    result = solved(engine, GREY * np.exp(1j * phase), sensing, None, half, **BRIEF)
+    assert psnr(result.images, GREY) > 37
+    assert abs(np.angle(np.exp(1j * (result.phase - phase))))[GREY > 0.3].mean() < 0.05

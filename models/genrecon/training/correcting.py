@@ -106,8 +106,9 @@ class Correcting(Task):
         asking = correction.Correction(known, channels)
 
         def keep(solved: admm.Solved) -> None:
-            planes, conditions, _ = correction.question(problem, known.gain, solved, channels, solved.span)
-            error = (truth - solved.image) / (correction.USUAL_ERROR * solved.level)
+            span = solved.span(operator)
+            planes, conditions, _ = correction.question(problem, known.gain, solved, channels, span)
+            error = span.phase.removed(truth - solved.image, 0) / (correction.USUAL_ERROR * solved.level)
             error = error.view(-1, *operator.image_shape).expand(-1, channels, -1, -1)
             pairs = zip(torch.cat([planes, error], 1), conditions, strict=True)
             examples.extend(Example(*each, operator.shape[0] < 3) for each in pairs)
@@ -152,7 +153,7 @@ def _as_scene(
     if operator.is_complex:
         coarse = normals(images[:, :, :3, :3], random) * log_uniform(stream, 0.03, 1.5)
         phase = interpolate(coarse, images.shape[2:], mode="bicubic")
-        images = torch.cat([(images + 1) * phase.cos() - 1, (images + 1) * phase.sin()], 1)
+        images = torch.cat([(images + 1) * phase.cos(), (images + 1) * phase.sin()], 1)
     return images.flatten(1)
 
 

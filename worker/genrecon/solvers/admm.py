@@ -16,6 +16,7 @@ from genrecon.operators import Operator
 from genrecon.schema.effort import RETUNED_AFTER, ROUNDS
 from genrecon.solvers import spectrum
 from genrecon.solvers.blindness import blindness
+from genrecon.solvers.phase import Phase
 from genrecon.solvers.span import HIGHEST_LEVEL, Span
 from genrecon.solvers.splitting import Problem, Split, advance, noises
 from genrecon.solvers.steps import Instead, Network, Steps, rowwise, through
@@ -45,9 +46,8 @@ class Solved(NamedTuple):
     share: Tensor  # [rows, 1]
     cycles: float
 
-    @property
-    def span(self) -> Span:
-        return Span.of(self.image, self.level)
+    def span(self, operator: Operator) -> Span:
+        return Span.of(self.image, self.level, Phase.of(operator, self.image))
 
 
 class Tuning(NamedTuple):

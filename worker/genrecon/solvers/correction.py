@@ -46,7 +46,7 @@ def question(problem: Problem, gain: Tensor, solved: Solved, channels: int, span
     signs = state.removed / state.sigma, 8 * (state.image - image) / level
     images = (
         1.5 * span.inwards(image).clamp(-BRIGHTEST, BRIGHTEST),
-        *(each.clamp(-LARGEST, LARGEST) for each in signs),
+        *(span.phase.removed(each, 0).clamp(-LARGEST, LARGEST) for each in signs),
     )
     planes = torch.cat(
         [each.view(-1, *problem.plane_shape).expand(-1, channels, -1, -1) for each in images], 1
@@ -78,27 +78,32 @@ class Correction(NamedTuple):
 
     def error(self, problem: Problem, solved: Solved) -> Steps[Tensor]:
         """[rows, 1]: the root mean square of the error that it foresees."""
-        _, variance = yield from self._foreseen(problem, solved, 1)
+        _, variance = yield from self._foreseen(solved.span(problem.operator), problem, solved, 1)
         return variance.mean(1, keepdim=True).sqrt()
 
     def corrected(self, problem: Problem, solved: Solved, passes: int) -> Steps[tuple[Tensor, Tensor]]:
-        """The image [rows, n], and the variance [rows, parts × pixels] of its error."""
-        operator = problem.operator
+        """The image [rows, n], and the variance [rows, parts × pixels] of its error.
+
+        A complex image's parts are along its phase and across it.
+        """
+        operator, span = problem.operator, solved.span(problem.operator)
         # Where the errors are aliasing, a correction gains next to nothing on photographs and can harm scans.
         if operator.multiplexes or operator.has_spectral_gaps:
-            return solved.image, (yield from self._foreseen(problem, solved, 1))[1]
-        change, variance = yield from self._foreseen(problem, solved, passes)
-        glaring = solved.span.inwards(solved.image).abs() > BRIGHTEST
+            return solved.image, (yield from self._foreseen(span, problem, solved, 1))[1]
+        change, variance = yield from self._foreseen(span, problem, solved, passes)
+        glaring = span.inwards(solved.image).abs() > BRIGHTEST
         familiar = (solved.share > LEAST_SHARE) & (glaring.float().mean(1, keepdim=True) < HIGHLIGHTS)
-        image = solved.image + familiar * change
+        image = solved.image + familiar * span.phase.restored(change, 0)
         read = min(1, operator.m / math.prod(operator.shape)) / (1 + problem.typical_noise / EXACT**2)
         factor = 1 + UNSEEN_DETAIL * self.known.brightness
         factor = factor * (1 - RESTORED_DETAIL * (solved.cycles >= 1) * self.known.brightness * read)
         return (yield from admm.consistent(problem, image, solved.level)), factor * variance
 
-    def _foreseen(self, problem: Problem, solved: Solved, passes: int) -> Steps[tuple[Tensor, Tensor]]:
+    def _foreseen(
+        self, span: Span, problem: Problem, solved: Solved, passes: int
+    ) -> Steps[tuple[Tensor, Tensor]]:
         """Beside bright highlights the rest of an image looks flat, so it gets a second, closer look."""
-        span, bulk = solved.span, Span.of_bulk(solved.image, solved.level)
+        bulk = Span.of_bulk(solved.image, solved.level, span.phase)
         found = yield from self._seen_in(span, problem, solved, passes)
         _, closer = yield from redone(
             bulk.half < FAINT * span.half, found, self._seen_in, bulk, problem, solved, 1

@@ -67,13 +67,13 @@ def spread(operator: Operator, image: Tensor, draws: Tensor, zero: Tensor) -> Te
     return nearby.lerp(wide, 0.35).lerp(squares, own).sqrt().flatten(1)
 
 
-def with_foreseen(operator: Operator, image: Tensor, std: Tensor, variance: Tensor, steps: int) -> Tensor:
+def with_foreseen(operator: Operator, std: Tensor, variance: Tensor, steps: int) -> Tensor:
     """A weighted geometric mean of the draws' `std` and the error that a corrector foresees.
 
-    `image` has its zero at 0, and `variance` is [rows, parts × pixels].
+    `variance` is [rows, parts × pixels].
     """
     if operator.is_complex:
-        variance = _of_magnitude(image.view(len(std), 2, -1), variance.view(len(std), 2, -1))
+        variance = _of_magnitude(*variance.chunk(2, 1))
     foreseen = (
         variance.sqrt().view(len(std), -1, *operator.shape[1:]).expand(-1, *operator.image_shape).flatten(1)
     )
@@ -103,13 +103,10 @@ def widening(share: Tensor) -> Tensor:
     return (LEAST_SHARE / share).pow(GROWTH).clamp(1, WIDEST)
 
 
-def _of_magnitude(parts: Tensor, variance: Tensor) -> Tensor:
-    """The magnitude errs as the parts do along the phase.
+def _of_magnitude(along: Tensor, across: Tensor) -> Tensor:
+    """The magnitude errs as the part along the phase does.
 
     The corrector sees each part alone. But a sample of k-space ties the two, so where the one across the
     phase is well known, the other errs less than it looks.
     """
-    squares = parts.square() + 1e-12
-    shares = squares / squares.sum(1, keepdim=True)
-    along, across = (shares * variance).sum(1), (shares.flip(1) * variance).sum(1)
     return along * (across / along).clamp(1e-3, 1).pow(TIED)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from genrecon.solvers.phase import Phase
+
 # The networks bear an overshoot up to this, which any photograph has.
 KNOWN = 1.25
 # A peak that has left the range is still growing, so the span widens by this many times its excess.
@@ -19,27 +21,29 @@ USUAL_DEVIATION = 0.37
 
 
 class Span(NamedTuple):
-    """[rows, 1] each. The networks see centre ± half as [-1, 1]."""
+    """The networks see centre ± half as [-1, 1], once the phase is removed."""
 
-    centre: Tensor
-    half: Tensor
+    centre: Tensor  # [rows, 1]
+    half: Tensor  # [rows, 1]
+    phase: Phase
 
     @classmethod
-    def of(cls, image: Tensor, level: Tensor) -> "Span":
-        low, high = image.aminmax(dim=1, keepdim=True)
+    def of(cls, image: Tensor, level: Tensor, phase: Phase) -> "Span":
+        low, high = phase.removed(image).aminmax(dim=1, keepdim=True)
         below, above = (-KNOWN - low).clamp(min=0), (high - KNOWN).clamp(min=0)
         half = (1 + HEADROOM * (below + above) / 2).minimum((level / LEAST_LEVEL).clamp(min=1))
-        return cls((half - 1) * (above - below) / (above + below + 1e-12), half)
+        return cls((half - 1) * (above - below) / (above + below + 1e-12), half, phase)
 
     @classmethod
-    def of_bulk(cls, image: Tensor, level: Tensor) -> "Span":
+    def of_bulk(cls, image: Tensor, level: Tensor, phase: Phase) -> "Span":
         """That of most pixels, without any highlights."""
+        image = phase.removed(image)
         centre = image.mean(1, keepdim=True)
         deviation = (image - centre).abs().mean(1, keepdim=True)
-        return cls(centre, (deviation / USUAL_DEVIATION).maximum(level / HIGHEST_LEVEL))
+        return cls(centre, (deviation / USUAL_DEVIATION).maximum(level / HIGHEST_LEVEL), phase)
 
     def inwards(self, images: Tensor) -> Tensor:
-        return (images - self.centre) / self.half
+        return (self.phase.removed(images) - self.centre) / self.half
 
     def outwards(self, images: Tensor) -> Tensor:
-        return self.centre.addcmul(images, self.half)
+        return self.phase.restored(self.centre.addcmul(images, self.half))

@@ -27,19 +27,19 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, operator: Operator, start: Start, unit: Tensor, filled: PixelRange) -> "Units":
         """Black and white are those of the start, or else those of a range that images are known to fill."""
-        planes = start.state.image.view(len(unit), 2 if operator.is_complex else 1, -1)
-        low, high = planes[:, 0].aminmax(dim=1, keepdim=True)
+        image = start.state.image
+        low, high = image.aminmax(dim=1, keepdim=True)
+        if operator.is_complex:
+            low, high = 0 * low, torch.hypot(*image.chunk(2, 1)).amax(1, keepdim=True)
         # An image that comes near zero has its black there, and the estimate's overshoot is no guide.
         low = low.masked_fill((low > -0.35 * high) & (low < 0.5 * high), 0)
         half = ((high - low) / 2).maximum(start.amplitude.sqrt()).maximum(1e-4 * high.abs())
         if filled is not None:
             low, high = ((edge / unit).float() for edge in filled)
             half = (high - low) / 2
-        centre = torch.zeros_like(planes)
-        if operator.is_complex:
-            half = half.maximum(planes[:, 1].abs().amax(1, keepdim=True))
-        centre[:, 0] = torch.where(low == 0, half, (low + high) / 2)
-        return cls(unit, -centre.flatten(1) / half, half)
+        # A complex image turns about its zero, which `Phase` moves to black.
+        centre = torch.where(low == 0, half, (low + high) / 2) * (not operator.is_complex)
+        return cls(unit, (-centre / half).expand_as(image), half)
 
     @property
     def size(self) -> Tensor:
