@@ -21,8 +21,6 @@ USUAL_DRAWS_LEVEL = 0.17
 DRAWS_WEIGHT, HEAVY_TAILS = 0.4, 1.05
 # Draws stray far too much on images with clean edges, so they count as at most this many times the estimate.
 WIDEST_DRAWS = 1.14
-# How far one part of a complex image lends its certainty to the other. Fitted on Set14.
-TIED = 0.1
 # Below the corrector's least share, the error still grows as this power of the shortfall, fitted on Set14.
 GROWTH, WIDEST = 0.2, 2.0
 
@@ -73,7 +71,7 @@ def with_foreseen(operator: Operator, std: Tensor, variance: Tensor, steps: int)
     `variance` is [rows, parts × pixels].
     """
     if operator.is_complex:
-        variance = _of_magnitude(*variance.chunk(2, 1))
+        variance = variance.chunk(2, 1)[0]  # The magnitude errs as the part along the phase does.
     foreseen = (
         variance.sqrt().view(len(std), -1, *operator.shape[1:]).expand(-1, *operator.image_shape).flatten(1)
     )
@@ -101,12 +99,3 @@ def with_hidden(operator: Operator, known: Responses, image: Tensor, std: Tensor
 def widening(share: Tensor) -> Tensor:
     """[rows, 1]: the factor of `std` where A sees less of the image than a corrector can tell."""
     return (LEAST_SHARE / share).pow(GROWTH).clamp(1, WIDEST)
-
-
-def _of_magnitude(along: Tensor, across: Tensor) -> Tensor:
-    """The magnitude errs as the part along the phase does.
-
-    The corrector sees each part alone. But a sample of k-space ties the two, so where the one across the
-    phase is well known, the other errs less than it looks.
-    """
-    return along * (across / along).clamp(1e-3, 1).pow(TIED)

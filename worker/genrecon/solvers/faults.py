@@ -30,7 +30,9 @@ def offset(
     information = (weights @ constant.T).clamp(min=1e-30)
     rest = spectrum.flat_fit(operator, target)[1]
     value = rest @ weights.T / information
-    fitted = yield from spectrum.fit(operator, known, rest - value * constant, None)
+    fitted = yield from spectrum.fit(
+        operator, known, rest - value * constant, torch.full_like(value, torch.inf)
+    )
     image = operator.adjoint(weights).reshape(1, *operator.shape)
     gain = spectrum.power(operator.shape, spectrum.EXPONENTS[1], target.device).sqrt()
     variance = (

@@ -17,7 +17,7 @@ from genrecon.solvers.correction import Correction
 from genrecon.solvers.estimate import Estimator
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.photons import photon_shape
-from genrecon.solvers.rows import redone
+from genrecon.solvers.rows import by_case
 from genrecon.solvers.splitting import Problem, Split
 from genrecon.solvers.start import find_start
 from genrecon.solvers.steps import Steps
@@ -103,17 +103,12 @@ def recover(
 ) -> Steps[Recovered]:
     """`on_more` is told by what factor the passes grow, if some images' channels need one each."""
     posed = yield from _posed(operator, known, readings, settings, random)
+    apart = torch.zeros_like(posed.amplitude, dtype=torch.bool)
+    if not settings.fills_range:
+        apart = yield from channels.unrelated(posed.problem, known, posed.state, random)
+        on_more(1 + 2 * float(apart.float().mean()))
     solve = partial(_recovered, known, settings, random, adaptation)
-    if settings.fills_range:
-        return (yield from solve(posed, readings, guess))
-    chosen = yield from channels.unrelated(posed.problem, known, posed.state, random)
-    apart, share = posed._replace(problem=posed.problem._replace(apart=True)), float(chosen.float().mean())
-    on_more(3 * share + (share < 1))
-    if share == 1:
-        return (yield from solve(apart, readings, guess))
-    return (
-        yield from redone(chosen, (yield from solve(posed, readings, guess)), solve, apart, readings, guess)
-    )
+    return (yield from by_case(apart, solve, posed, readings, guess))
 
 
 def _recovered(
@@ -121,13 +116,14 @@ def _recovered(
     settings: Settings,
     random: torch.Generator,
     adaptation: Adaptation | None,
+    apart: bool,
     posed: _Posed,
     readings: Readings,
     guess: Guess | None,
 ) -> Steps[Recovered]:
     effort, unknown = settings.spent(readings, guess is not None), bool(readings.variance.scale.isnan().any())
     units, problem, variance, amplitude, state, unused = posed
-    operator = problem.operator
+    operator, problem = problem.operator, problem._replace(apart=apart)
     in_range = (problem.bounded(state.image) - state.image).abs().mean(1, keepdim=True) < OUT_OF_RANGE
     highest = torch.full_like(amplitude, math.inf)
     if guess is not None:

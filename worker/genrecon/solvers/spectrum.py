@@ -175,8 +175,8 @@ class SpectrumFit(NamedTuple):
 
 
 @rowwise
-def fit(operator: Operator, known: Responses, rest: Tensor, declared: Tensor | None) -> Steps[SpectrumFit]:
-    """From what `flat_fit` leaves of the target, and the noise's variance if known."""
+def fit(operator: Operator, known: Responses, rest: Tensor, most: Tensor) -> Steps[SpectrumFit]:
+    """From what `flat_fit` leaves of the target. The noise's variance is at `most` that, [rows, 1]."""
     observed = periodogram(operator, rest)
     yield None
     weight = known.counts.clamp(max=MOST_WEIGHT)
@@ -186,9 +186,8 @@ def fit(operator: Operator, known: Responses, rest: Tensor, declared: Tensor | N
     amplitude = torch.einsum("rb,qeb->rqe", observed, weight / shapes) / weight.sum()
     misfit = (weight.sum() * amplitude.log() + shapes.log() @ weight) / 2
     noise = amplitude * ratios[:, None]
-    if declared is not None:
-        # Noise below what the image shows cannot be seen in the fit, and needs no ratio above zero.
-        misfit = misfit + 1e3 * (noise > 1.5 * declared[:, :, None])
+    # Noise below what the image shows cannot be seen in the fit, and needs no ratio above zero.
+    misfit = misfit + 1e3 * (noise > 1.5 * most[:, :, None])
     plausible = misfit <= misfit.amin((1, 2), keepdim=True) + DOUBT
     least = noise.masked_fill(~plausible, math.inf).amin((1, 2))[:, None]
     best = misfit[:, :, 1].argmin(1, keepdim=True)

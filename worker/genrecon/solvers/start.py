@@ -1,5 +1,6 @@
 """The solver's start: the Wiener estimate, with a first noise level and without outlying readings."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -40,22 +41,11 @@ def find_start(
     """The Wiener estimate. It is made again if it shows more outliers, or that its noise is too high."""
     unknown = bool(variance.scale.isnan().any())
     most = variance.total.mean(1, keepdim=True).nan_to_num(torch.inf)
-
-    def estimate() -> Steps[Start]:
-        fitted = yield from spectrum.fit(operator, known, spectrum.flat_fit(operator, target)[1], most)
-        amplitude = fitted.amplitude.clamp(min=1e-12)
-        first = fitted.least_noise.maximum(FIRST_NOISE * amplitude)
-        trial = variance._replace(scale=first) if unknown else variance
-        if unused is not None:
-            trial = trial._replace(known=trial.known + faults.UNUSED * unused, shape=trial.shape * ~unused)
-        problem = Problem(operator, target, trial.total)
-        state = yield from wiener(problem, known, spectrum.WHITE * amplitude.sqrt(), iterations)
-        return Start(target, trial, amplitude, state, unused)
-
-    start = yield from estimate()
+    estimate = partial(_estimate, operator, known, variance, iterations)
+    start, rest = yield from estimate(target, unused, most)
     for attempt in range(3):
         predicted = operator.forward(start.state.image)
-        spread = spectrum.flat_fit(operator, target)[1].square().mean(1, keepdim=True).sqrt()
+        spread = rest.square().mean(1, keepdim=True).sqrt()
         more = faults.outliers(start.state.dual, target - predicted, spread) if operator.multiplexes else None
         if more is not None and more.any():
             unused = more if unused is None else unused | more
@@ -63,14 +53,34 @@ def find_start(
             break
         # The readings that are left out have misled the fit of the spectrum.
         target = predicted.where(unused, target)
-        start = yield from estimate()
+        start, rest = yield from estimate(target, unused, most)
     if unknown and (denied := (yield from _denied(operator, known, start, iterations, random))).any():
-        most = most.masked_fill(denied, 0)
-        start = yield from estimate()
+        start, rest = yield from estimate(target, unused, most.masked_fill(denied, 0))
     # The amplitude of highest likelihood, given the spectrum's shape, is yᵀ K⁻¹ y / m times the one in use.
-    state, rest = start.state, spectrum.flat_fit(operator, target)[1]
-    growth = (state.dual * rest).mean(1, keepdim=True) / state.sigma.square()
+    growth = (start.state.dual * rest).mean(1, keepdim=True) / start.state.sigma.square()
     return start._replace(amplitude=start.amplitude * growth.clamp(0.25, 4))
+
+
+def _estimate(
+    operator: Operator,
+    known: spectrum.Responses,
+    variance: Variance,
+    iterations: int,
+    target: Tensor,
+    unused: Tensor | None,
+    most: Tensor,
+) -> Steps[tuple[Start, Tensor]]:
+    """With at `most` that noise. Also returns what a uniform image leaves of the target."""
+    _, rest = spectrum.flat_fit(operator, target)
+    fitted = yield from spectrum.fit(operator, known, rest, most)
+    amplitude = fitted.amplitude.clamp(min=1e-12)
+    if variance.scale.isnan().any():
+        variance = variance._replace(scale=fitted.least_noise.maximum(FIRST_NOISE * amplitude))
+    if unused is not None:
+        variance = Variance(variance.known + faults.UNUSED * unused, variance.shape * ~unused, variance.scale)
+    problem = Problem(operator, target, variance.total)
+    state = yield from wiener(problem, known, spectrum.WHITE * amplitude.sqrt(), iterations)
+    return Start(target, variance, amplitude, state, unused), rest
 
 
 def _denied(
