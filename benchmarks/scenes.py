@@ -45,7 +45,7 @@ def usual_operators(side: int) -> dict[str, tuple[dict[str, Any], int | None, tu
         "Hadamard": ({"kind": "hadamard"}, n // 8, ()),
         "mask": ({"kind": "mask", "seed": 0}, n // 5, ()),
         "downsample": ({"kind": "downsample", "factor": 2}, None, ()),
-        "blur": ({"kind": "convolution", "kernel": array_id(kernel)}, None, (kernel,)),
+        "blur": ({"kind": "convolution", "kernel": array_id(kernel), "boundary": "reflect"}, None, (kernel,)),
         "MRI": ({"kind": "fourier", "mask": array_id(mask), "image": "real"}, None, (mask,)),
         "CT": ({"kind": "radon", "angles": angles, "bins": math.ceil(1.42 * side)}, None, ()),
     }

@@ -18,12 +18,18 @@ from genrecon.schema.sensing import Layout
 if TYPE_CHECKING:
     import torch
 
+Margins = tuple[int, int]  # rows and columns, on each side of an image
+
 _AXES = {"chw": (0, 1, 2), "hwc": (1, 2, 0), "column-major": (0, 2, 1)}
 
 
 def positions(shape: Shape, layout: Layout) -> Array:
     """Entry k of an array flattened by `layout` is entry `positions[k]` of it flattened as C, H, W."""
     return np.arange(math.prod(shape)).reshape(shape).transpose(_AXES[layout]).ravel()
+
+
+def padded_shape(shape: Shape, margins: Margins) -> Shape:
+    return shape[0], shape[1] + 2 * margins[0], shape[2] + 2 * margins[1]
 
 
 def digest(*arrays: Array) -> str:
@@ -84,6 +90,11 @@ class Operator(ABC):
         return False
 
     @property
+    def nearly_direct(self) -> bool:
+        """Whether `precondition` errs only near the image's edges, if at all."""
+        return self.direct
+
+    @property
     def iterations(self) -> int:
         """How many iterations of `dual` keep up with a right-hand side that changes a little each time."""
         return 2
@@ -112,6 +123,10 @@ class Operator(ABC):
     def support(self) -> Batch | None:
         """[n]: false where the image is known to be zero."""
         return None
+
+    def widened(self, margins: Margins) -> "Operator":
+        """With the same readings, of an image that has these margins too."""
+        raise NotImplementedError
 
     def dual(
         self, residual: Batch, ridge: Batch, start: Batch | None, iterations: int

@@ -1,13 +1,13 @@
 """Convolution by FFT, with a boundary rule and a stride: blur, lensless cameras and super-resolution."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from genrecon.operators.backend import Batch, array_namespace, gather, scatter_add
-from genrecon.operators.base import Operator, power_of_two
+from genrecon.operators.base import Margins, Operator, padded_shape, power_of_two
 from genrecon.schema import sensing
 from genrecon.schema.arrays import Array
 from genrecon.schema.base import Shape
@@ -28,10 +28,13 @@ class Convolution(Operator):
     boundary: str
     stride: int
     diagonal: bool  # A Aᵀ is diagonal in the basis that `precondition` uses
+    margins: Margins = (0, 0)  # the part of `shape` that has no readings
 
     @property
     def _output(self) -> Shape:
-        return block_grid(self.shape, (1, self.stride, self.stride))
+        channels, height, width = self.shape
+        frame = channels, height - 2 * self.margins[0], width - 2 * self.margins[1]
+        return block_grid(frame, (1, self.stride, self.stride))
 
     @property
     def m(self) -> int:
@@ -42,15 +45,31 @@ class Convolution(Operator):
         return self.diagonal
 
     @property
+    def nearly_direct(self) -> bool:
+        return self.diagonal or any(self.margins)
+
+    @property
+    def iterations(self) -> int:
+        return 3 if any(self.margins) else 2
+
+    @property
     def nbytes(self) -> int:
         return 3 * super().nbytes
 
     @property
     def _window(self) -> tuple[slice, ...]:
         """Where the readings lie on the grid."""
-        starts = (side - 1 for side in self.kernel.shape[1:])
-        sides = zip(starts, self.shape[1:], strict=True)
-        return slice(None), slice(None), *(slice(start, start + side, self.stride) for start, side in sides)
+        axes = zip(self.kernel.shape[1:], self.shape[1:], self.margins, strict=True)
+        spans = (
+            slice(size - 1 + margin, size - 1 + side - margin, self.stride) for size, side, margin in axes
+        )
+        return slice(None), slice(None), *spans
+
+    def widened(self, margins: Margins) -> "Convolution":
+        wide = _convolution(
+            padded_shape(self.shape, margins), self.scale * self.kernel, self.boundary, self.stride
+        )
+        return replace(wide, diagonal=False, margins=margins)
 
     @cached_property
     def _transfer(self) -> Batch:
@@ -99,9 +118,14 @@ def _filtered(planes: Batch, transfer: Batch) -> Batch:
 
 
 def convolution(spec: sensing.Convolution, shape: Shape, given: Array) -> Convolution:
+    return _convolution(
+        shape, np.array(given, dtype=np.float64, ndmin=3), spec.boundary or "reflect", spec.stride
+    )
+
+
+def _convolution(shape: Shape, kernel: Array, boundary: str, stride: int) -> Convolution:
     from scipy.fft import next_fast_len
 
-    kernel = np.array(given, dtype=np.float64, ndmin=3)
     scale = power_of_two(float(abs(kernel).sum((1, 2)).max()))
     # With the centre at size // 2, a reading draws on size // 2 pixels after it and the rest before it.
     margins = [
@@ -109,16 +133,14 @@ def convolution(spec: sensing.Convolution, shape: Shape, given: Array) -> Convol
         for side, size in zip(shape[1:], kernel.shape[1:], strict=True)
     ]
     pixels = np.arange(shape[1] * shape[2]).reshape(shape[1:])
-    sources = np.pad(pixels, margins, "wrap" if spec.boundary == "circular" else "symmetric")
-    inside = np.pad(np.ones(shape[1:]), margins, constant_values=spec.boundary != "zeros")
-    if spec.boundary == "circular":
-        diagonal = shape[1] % spec.stride == shape[2] % spec.stride == 0
+    sources = np.pad(pixels, margins, "wrap" if boundary == "circular" else "symmetric")
+    inside = np.pad(np.ones(shape[1:]), margins, constant_values=boundary != "zeros")
+    if boundary == "circular":
+        diagonal = shape[1] % stride == shape[2] % stride == 0
     else:
         centred = np.pad(kernel, [(0, 0), *((0, 1 - size % 2) for size in kernel.shape[1:])])
         even = all(
             np.allclose(centred, np.flip(centred, axis), 0, 1e-7 * abs(kernel).max()) for axis in (1, 2)
         )
-        diagonal = spec.boundary == "reflect" and spec.stride == 1 and even
-    return Convolution(
-        shape, kernel / scale, sources, inside, spec.boundary, spec.stride, diagonal, scale=scale
-    )
+        diagonal = boundary == "reflect" and stride == 1 and even
+    return Convolution(shape, kernel / scale, sources, inside, boundary, stride, diagonal, scale=scale)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import pairwise
 from operator import add
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from genrecon.operators.backend import Batch, array_namespace, gather, scatter_add, to_torch
-from genrecon.operators.base import Operator
+from genrecon.operators.base import Margins, Operator, padded_shape
 from genrecon.operators.cancelling import pieces
 from genrecon.operators.sparse import Sparse
 from genrecon.schema import sensing
@@ -58,6 +58,9 @@ class Radon(Operator):
         angles = sorted(angle % 180 for angle in self.degrees.tolist())
         gap = max(after - before for before, after in pairwise([*angles, angles[0] + 180]))
         return 2 if gap < WEDGE and self.bins >= min(self.shape[1:]) else 4
+
+    def widened(self, margins: Margins) -> "Radon":
+        return replace(self, shape=padded_shape(self.shape, margins))
 
     @property
     def _pixels(self) -> int:
@@ -174,5 +177,6 @@ class _Compiled(Radon):
 
 def radon(spec: sensing.Radon, shape: Shape, m: int) -> Radon:
     bins = m // shape[0] // len(spec.angles)
-    centre = (bins - 1) / 2 if spec.centre is None else spec.centre
-    return Radon(shape, np.array(spec.angles) % 360, bins, centre, scale=math.prod(shape[1:]) ** 0.25)
+    return Radon(
+        shape, np.array(spec.angles) % 360, bins, spec.axis(bins), scale=math.prod(shape[1:]) ** 0.25
+    )

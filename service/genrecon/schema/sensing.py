@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from genrecon.schema.arrays import Array
 from genrecon.schema.base import Contract, Flag, InputError, Positive, Real, Shape, Side
 
 Layout = Literal["chw", "hwc", "column-major"]
@@ -283,7 +284,14 @@ class Radon(Spec):
     bins: Side | None = None
     """Of each view; it follows from the length of y if left out."""
     centre: Real | None = None
-    """The bin of the rotation axis; (bins − 1) / 2 if left out."""
+    """The bin of the rotation axis; left out, the middle one unless the views clearly show another."""
+
+    def axis(self, bins: int) -> float:
+        return (bins - 1) / 2 if self.centre is None else self.centre
+
+    def views(self, y: Array, shape: Shape) -> Array:
+        """[images × channels, angles, bins]."""
+        return y.reshape(len(y) * shape[0], len(self.angles), -1)
 
     def implied_m(self, shape: Shape) -> int | None:
         return None if self.bins is None else shape[0] * len(self.angles) * self.bins
@@ -306,8 +314,11 @@ class Convolution(Spec):
     kind: Literal["convolution"] = "convolution"
     kernel: ArrayId
     """An uploaded h × w array, or C × h × w for a kernel on each channel."""
-    boundary: Literal["reflect", "zeros", "circular"] = "reflect"
-    """What lies outside the image; `reflect` repeats the edge pixel, as scipy.ndimage does."""
+    boundary: Literal["reflect", "zeros", "circular"] | None = None
+    """What lies outside the image; `reflect` repeats the edge pixel, as scipy.ndimage does.
+
+    Left out, more of the scene, which is recovered too and cut off. Simulations and generators mirror it.
+    """
     stride: Side = 1
     """Keeps every k-th row and column, from 0."""
 

@@ -51,7 +51,7 @@ class Found(NamedTuple):
             np.sqrt(variance),
             variance / calibration.mean_reading,
             calibration.offset,
-            recovered.unused[:, 0].cpu().numpy(),
+            recovered.unused[:, 0].cpu().numpy() + calibration.filled,
             calibration.flat_top,
             recovered.in_range[:, 0].cpu().numpy(),
             soft.cpu().numpy(),

@@ -11,6 +11,7 @@ from torch import Tensor
 from genrecon.diagnostics import conventions
 from genrecon.diagnostics.conventions import Evidence, Verdict
 from genrecon.diagnostics.softness import too_soft
+from genrecon.engine import geometry
 from genrecon.engine.device import Sizes
 from genrecon.engine.image_report import Found, image_report
 from genrecon.engine.job import Compute, Job, JobSteps, stream_seed
@@ -91,15 +92,17 @@ def solve(
     tiles = Tiles(pixels, prior.denoiser.margin)
     group, found = _group(request, effort, sizes), []
     verdicts: list[Verdict] = []
+    margins = (yield from geometry.margins(request, job.arrays, operators)) if start is None else (0, 0)
     for first in range(0, len(y), group):
         some = slice(first, first + group)
-        described = Description.of(request, job.arrays, first)
+        described = Description.of(request, job.arrays, first, margins)
         ready, known = yield from operators.prepared(described)
         readings, calibration = yield from interpret(request, some, ready.operator, ready.to_real, known)
         if start is not None and estimated:
             readings = with_noise(readings, calibration, start.summary.resolved.noise_std[some])
         passes = settings.spent(readings, start is not None).passes(spec.chains * spec.steps)
-        _expect(job, len(y) * (1 + ready.operator.is_complex) * tiles.pixels_read(height, width) * passes)
+        read = (1 + ready.operator.is_complex) * tiles.pixels_read(*ready.operator.shape[1:])
+        _expect(job, len(y) * read * passes)
         yield None
         random = torch.Generator(prior.device).manual_seed(stream_seed(request, 2, first))
         guess = None if start is None else _guess(start, some, prior.device)
@@ -107,7 +110,9 @@ def solve(
         steps = recover(ready.operator, known, readings, settings, random, guess, adapted, on_more)
         if prior.model.generator is None:
             steps = with_coarse_prior(steps, ready.operator, known)
-        recovered = yield from through(steps, tiles)
+        recovered = (yield from through(steps, tiles)).cropped(
+            ready.operator.image_shape, request.image_shape
+        )
         if start is None:
             own = yield from _judged_readings(
                 described, readings._replace(target=recovered.target), operators

@@ -14,7 +14,7 @@ from genrecon.engine.cache import Cache, Sized
 from genrecon.engine.job import Compute, JobSteps
 from genrecon.inverse.factored import Factored, factor
 from genrecon.operators import Operator, array_id, build
-from genrecon.operators.base import digest
+from genrecon.operators.base import Margins, digest
 from genrecon.schema.arrays import Array, Upload
 from genrecon.schema.base import InputError, Shape
 from genrecon.schema.request import Request
@@ -48,17 +48,26 @@ class Description:
     m: int
     arrays: tuple[Upload, ...]
     readings: Array | None = None  # of one image, if the operator calibrates itself
+    margins: Margins = (0, 0)  # of the scene around the image
 
     @classmethod
-    def of(cls, request: Request, arrays: tuple[Upload, ...], image: int = 0) -> "Description":
+    def of(
+        cls, request: Request, arrays: tuple[Upload, ...], image: int = 0, margins: Margins = (0, 0)
+    ) -> "Description":
         y, calibrating = request.measurements, getattr(request.sensing, "coils", None) == "auto"
         return cls(
-            request.sensing, request.image_shape, y.shape[1], arrays, y[image] if calibrating else None
+            request.sensing,
+            request.image_shape,
+            y.shape[1],
+            arrays,
+            y[image] if calibrating else None,
+            margins,
         )
 
     @property
     def key(self) -> Hashable:
-        return self.sensing, self.shape, self.m, None if self.readings is None else digest(self.readings)
+        readings = None if self.readings is None else digest(self.readings)
+        return self.sensing, self.shape, self.m, self.margins, readings
 
     @property
     def size(self) -> int:
@@ -72,7 +81,8 @@ class Description:
         for (name, wanted), array in zip(self.sensing.uploads().items(), self.arrays, strict=False):
             if array_id(array) != wanted:
                 raise InputError(f"sensing.{name}: it is not the `array_id` of the array that was passed")
-        return build(self.sensing, self.shape, self.m, *self.arrays, readings=self.readings)
+        operator = build(self.sensing, self.shape, self.m, *self.arrays, readings=self.readings)
+        return operator.widened(self.margins) if any(self.margins) else operator
 
 
 class Operators:

@@ -12,7 +12,7 @@ import numpy as np
 from genrecon.diagnostics import conventions
 from genrecon.diagnostics.conventions import Evidence, Verdict
 from genrecon.diagnostics.warnings import reading_checks, warnings
-from genrecon.engine import blocks, imaging
+from genrecon.engine import blocks, geometry, imaging
 from genrecon.engine.device import Sizes
 from genrecon.engine.job import Compute, Job, JobSteps, Sample
 from genrecon.engine.operators import LIGHT, Description, Operators
@@ -22,6 +22,7 @@ from genrecon.inverse.factored import Factored
 from genrecon.inverse.marginal import DECISIVE, marginal
 from genrecon.inverse.observed import Observed, observe
 from genrecon.inverse.prior import Prior
+from genrecon.operators.base import padded_shape
 from genrecon.operators.radon import matrix_bytes
 from genrecon.schema import limits
 from genrecon.schema.arrays import Array
@@ -42,7 +43,7 @@ SCRATCH, ACTIVATION_BYTES = {"convolution": 2.5, "fourier": 2.5, "radon": 1.8}, 
 def solve(job: Job, operators: Operators, sizes: Sizes) -> JobSteps[Result]:
     request = job.request
     if isinstance(request.sampler, AnnealedLangevin):
-        return (yield from imaging.solve(job, request, operators, sizes))
+        return (yield from imaging.solve(job, geometry.with_axis(request), operators, sizes))
     offsets = np.full(len(request.measurements), request.offset if isinstance(request.offset, float) else 0.0)
     if request.offset == "auto":
         ready, known = yield from operators.prepared(Description.of(request, job.arrays))
@@ -144,8 +145,8 @@ def held_bytes(request: Request, manifest: Manifest, sizes: Sizes) -> int:
     if request.shape == manifest.shape and not isinstance(request.sampler, AnnealedLangevin):
         m, n = request.measurements.shape[1], manifest.generated.pixels
         matrix = entries * (32 * n + 24 * min(m, n)) // n  # with its factors and LAPACK's workspace
-    sides = request.image_shape[1:]
-    factor = SCRATCH.get(request.sensing.kind, 1.0)
+    sides = padded_shape(request.image_shape, geometry.widest_margins(request))[1:]
+    factor = SCRATCH.get(request.sensing.kind, 1.0) * math.prod(sides) / math.prod(request.image_shape[1:])
     if request.sensing.kind == "hadamard" and request.sensing.block is None:
         factor = math.prod(map(padded, sides)) / math.prod(sides)
     if request.sensing.kind == "radon":

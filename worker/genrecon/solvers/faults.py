@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from genrecon.operators import Operator
 from genrecon.solvers import spectrum
@@ -61,13 +62,16 @@ def outliers(dual: Tensor, residual: Tensor, spread: Tensor) -> Tensor:
 
     A reading must also be off by more than the `spread` [rows, 1] of them all.
     """
-    squares = dual.square()
-    groups = torch.nn.functional.pad(squares, (0, -squares.shape[1] % NEIGHBOURS)).unflatten(
-        1, (-1, NEIGHBOURS)
-    )
+    found = standing_out(dual) & (residual.abs() > spread)
+    # Many such readings are the image's own, such as those of the only block that is not blank.
+    return torch.logical_and(found, found.float().mean(1, keepdim=True) < 0.03)
+
+
+def standing_out(errors: Tensor) -> Tensor:
+    """[rows, m], bool: those that are far larger than their neighbours, and than most others."""
+    squares = errors.square()
+    groups = pad(squares, (0, -squares.shape[1] % NEIGHBOURS)).unflatten(1, (-1, NEIGHBOURS))
     # The upper quartile of χ² is 1.32, and an outlier does not move it.
     local = groups.kthvalue(3 * NEIGHBOURS // 4, dim=2).values / 1.32
     scale = local.maximum(local.mean(1, keepdim=True)).repeat_interleave(NEIGHBOURS, 1)[:, : squares.shape[1]]
-    found = (squares > OUTLYING**2 * scale + 1e-12) & (residual.abs() > spread)
-    # Many such readings are the image's own, such as those of the only block that is not blank.
-    return torch.logical_and(found, found.float().mean(1, keepdim=True) < 0.03)
+    return squares.gt(OUTLYING**2 * scale + 1e-12)

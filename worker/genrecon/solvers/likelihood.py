@@ -30,6 +30,8 @@ MUCH_SURPLUS, SURPLUS_ITERATIONS = 0.2, 6
 # Of the multipliers before a lone update. Readings that contradict each other are the plainest sign of noise,
 # but reach them last.
 FINISHING_ITERATIONS = 16
+# The ridge below which an iterative solve never finishes the multipliers, so that they show no noise.
+UNRESOLVED = 2e-4
 
 
 class Variance(NamedTuple):
@@ -65,24 +67,27 @@ def fit_noise(
     Also returns how much more variance may have passed for texture.
     """
     probe = PROBE * variance.shape.sqrt() * normals(problem.target, random).sign()
-    iterations = PROBE_ITERATIONS // (1 if problem.operator.direct else 2)
+    operator = problem.operator
+    iterations = PROBE_ITERATIONS // (1 if operator.nearly_direct else 2)
     response = yield from wiener(problem._replace(target=probe), known, state.sigma, iterations)
-    least = plausible = torch.zeros_like(variance.scale)
-    most = least + torch.inf
-    if problem.operator.direct:
-        floor = Floor.of(problem.operator, state.removed, response.removed / PROBE, light.pixels)
-        least, most, plausible = bounds(problem, known, floor, probe / PROBE, light.poisson)
-        variance = variance._replace(scale=variance.scale.maximum(least))
-    elif updates == 1:
+    if not operator.direct and updates == 1:
         state = yield from rowwise(with_white_part)(
             problem, state.image, state.sigma, state.dual, FINISHING_ITERATIONS
         )
+    least = plausible = torch.zeros_like(variance.scale)
+    most = least + torch.inf
+    if operator.nearly_direct:
+        floor = Floor.of(operator, state.removed, response.removed / PROBE, light.pixels)
+        least, most, plausible = bounds(problem, known, floor, probe / PROBE, light.poisson)
+        if not operator.direct:
+            least = least.maximum(most.minimum(UNRESOLVED * state.sigma.square()))
+        variance = variance._replace(scale=variance.scale.maximum(least))
     twins = state.repeated(2)
     for part, change in zip(twins[:-1], response[:-1], strict=True):
         part[len(probe) :] += change
     del state, response
     both = problem.repeated(2)._replace(target=torch.cat([problem.target, problem.target + probe]))
-    caution = CAUTION_IF_MULTIPLEXED if problem.operator.multiplexes else CAUTION
+    caution = CAUTION_IF_MULTIPLEXED if operator.multiplexes else CAUTION
     caution = CAUTION if light.poisson else caution  # Photon noise is known to be there.
     for done in range(1, 2 * updates):
         # A higher level passes noise off as the image, so this one rises less with the noise than ADMM's own.
@@ -97,14 +102,15 @@ def fit_noise(
         slope = (other - dual) / PROBE
         drowned = (both.ridge(twins.sigma).chunk(2)[0] * slope * probe / PROBE).mean(1, keepdim=True)
         # Readings that noise drowns hold no texture to be cautious of, unless all readings share it.
-        trust = caution + (1 - caution) * (not problem.operator.multiplexes) * drowned.clamp(0, 1).square()
+        trust = caution + (1 - caution) * (not operator.multiplexes) * drowned.clamp(0, 1).square()
         score = trust * variance.shape * dual.square() - sigma.square() * slope * probe / PROBE
         score = light.readings * score
         information = (light.readings * variance.shape * slope.square()).sum(1, keepdim=True).clamp(min=1e-20)
         scale = variance.scale + score.sum(1, keepdim=True) / information
-        scale = scale.maximum(variance.scale / STEEPEST_FALL).clamp(least, most)
-        if not problem.operator.direct:
+        scale = scale.maximum(variance.scale / STEEPEST_FALL)
+        if not operator.direct:
             scale = yield from _from_surplus(both, twins, variance, probe, scale)
+        scale = scale.clamp(least, most)
         unsettled = (scale < variance.scale / STILL_FALLING) & (drowned > DROWNED)
         variance = variance._replace(scale=scale)
         if done >= updates and not unsettled.any():

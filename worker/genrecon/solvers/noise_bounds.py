@@ -80,7 +80,7 @@ class Bounds(NamedTuple):
 
 
 def bounds(problem: Problem, known: spectrum.Responses, floor: Floor, probe: Tensor, poisson: bool) -> Bounds:
-    """For a direct operator and a `probe` of unit scale."""
+    """For a nearly direct operator and a `probe` of unit scale."""
     operator = problem.operator
     most = floor.variance.minimum(_in_blind_spots(problem, probe))
     chance = 1 + CHANCE / math.sqrt(operator.m)

@@ -11,7 +11,8 @@ from torch import Tensor
 from genrecon.operators import Operator
 from genrecon.schema.arrays import Array
 from genrecon.schema.request import Request
-from genrecon.solvers import faults, spectrum
+from genrecon.schema.sensing import Convolution, Radon, block_grid
+from genrecon.solvers import faults, hot_pixels, sinogram, spectrum
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.recover import Readings
 from genrecon.solvers.steps import Steps
@@ -28,6 +29,7 @@ class Calibration(NamedTuple):
     offset: Array
     mean_reading: Array  # less the offset
     flat_top: Array  # the share of readings that lie at a ceiling, and are used all the same
+    filled: Array  # the share of readings that were faulty, and are filled in from the others
 
 
 def interpret(
@@ -38,6 +40,9 @@ def interpret(
     known: spectrum.Responses,
 ) -> Steps[tuple[Readings, Calibration]]:
     y, device = request.measurements[images], known.noise.device
+    spec, shape = request.sensing, request.image_shape
+    if isinstance(spec, Radon):
+        y = sinogram.levelled(spec.views(y, shape)).reshape(y.shape)
     offset = np.full(len(y), request.offset if isinstance(request.offset, float) else 0.0)
     gain = request.gain if isinstance(request.gain, float) else 1.0
     folded, noise_gain = to_real(y - offset[:, None])
@@ -48,12 +53,19 @@ def interpret(
     # white.
     averaging = bool(constant.square().mean() < 1e-6)
 
-    unused, flat_top = None, np.zeros(len(y))
-    if plain and (clipped := faults.saturated(target, request.pixel_range is not None)).any():
-        if averaging:
-            flat_top = clipped.float().mean(1).cpu().numpy() * ~_at_white(operator, target, request)
-        else:
-            unused = clipped
+    at_ceiling = faults.saturated(target, request.pixel_range is not None) & plain
+    unused, filled = at_ceiling & (not averaging), torch.zeros_like(at_ceiling)
+    if isinstance(spec, Radon):
+        views = spec.views(y, shape)
+        bins = torch.tensor(sinogram.faulty_bins(views, spec.axis(views.shape[2])), device=device)
+        unused |= bins.expand(views.shape).reshape(y.shape)
+    elif isinstance(spec, Convolution):
+        frame = -1, *block_grid(shape, (1, spec.stride, spec.stride))
+        mended = yield from hot_pixels.repaired(operator, target.view(frame))
+        target, filled = (each.flatten(1) for each in mended)
+    flat_top = (at_ceiling & ~unused & ~filled).float().mean(1).cpu().numpy()
+    if flat_top.any():
+        flat_top *= ~_at_white(operator, target, request)
     if plain and not averaging and not isinstance(request.offset, float):
         found = yield from faults.offset(operator, known, target, constant, asked=request.offset == "auto")
         target, offset = target - found, unit * found[:, 0].cpu().numpy()
@@ -70,8 +82,12 @@ def interpret(
             0 * column, column.float(), declared + (math.nan if request.noise_std is None else 0)
         )
     # The two halves of a split pattern together collect the same light, whatever the pattern.
-    readings = Readings(target, variance, unused, poisson=request.noise == "poisson" and plain)
-    return readings, Calibration(unit, noise_gain, offset, mean_reading, flat_top)
+    readings = Readings(
+        target, variance, unused if unused.any() else None, poisson=request.noise == "poisson" and plain
+    )
+    return readings, Calibration(
+        unit, noise_gain, offset, mean_reading, flat_top, filled.float().mean(1).cpu().numpy()
+    )
 
 
 def with_noise(readings: Readings, calibration: Calibration, noise_std: list[float]) -> Readings:

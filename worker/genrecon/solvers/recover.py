@@ -11,6 +11,7 @@ from torch import Tensor
 
 from genrecon.operators import Operator
 from genrecon.priors.adaptation import Adaptation
+from genrecon.schema.base import Shape
 from genrecon.schema.effort import Effort
 from genrecon.solvers import admm, channels, error_bars, spectrum
 from genrecon.solvers.correction import Correction
@@ -78,6 +79,18 @@ class Recovered(NamedTuple):
     unused: Tensor  # [rows, 1]: the share of the readings that was left out
     explained: Tensor  # [rows, 1], bool: no strong noise was found beyond any that was declared
     in_range: Tensor  # [rows, 1], bool: the Wiener estimate lies within `pixel_range`, as far as can be seen
+
+    def cropped(self, shape: Shape, frame: Shape) -> "Recovered":
+        """To the `frame` in the middle of its images' `shape`."""
+        down, across = (
+            slice((side - kept) // 2, (side + kept) // 2)
+            for side, kept in zip(shape[1:], frame[1:], strict=True)
+        )
+        image, std, draws = (
+            each.unflatten(-1, (-1, *shape[1:]))[..., down, across].flatten(-3)
+            for each in (self.image, self.std, self.draws)
+        )
+        return self._replace(image=image, std=std, draws=draws)
 
 
 class _Posed(NamedTuple):

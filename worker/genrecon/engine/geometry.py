@@ -1,0 +1,71 @@
+"""Completes what a request leaves open: a scanner's axis, and how far the scene goes on beyond the image."""
+
+import math
+
+import numpy as np
+import torch
+
+from genrecon.diagnostics.conventions import log_misfit
+from genrecon.engine.job import JobSteps
+from genrecon.engine.operators import Description, Operators
+from genrecon.operators.base import Margins
+from genrecon.schema.arrays import Array, Upload, dense
+from genrecon.schema.request import Request
+from genrecon.schema.sensing import Convolution, Radon
+from genrecon.solvers import sinogram, spectrum
+
+# The most that is added at each end of a side: a share of it, and pixels under a blur.
+WIDEST, WIDEST_BLUR = 0.25, 48
+# The share of a kernel that may fall beyond the margins, where the scene is taken as mirrored.
+TAIL = 0.005
+# By how much margins must lower the log of a scan's misfit. Fitted on Set14 and on synthetic scenes.
+BETTER = 0.85
+
+
+def with_axis(request: Request) -> Request:
+    spec = request.sensing
+    if not isinstance(spec, Radon) or spec.centre is not None:
+        return request
+    centre = sinogram.rotation_axis(
+        spec.views(request.measurements, request.image_shape), np.array(spec.angles)
+    )
+    return request.model_copy(update={"sensing": spec.model_copy(update={"centre": centre})})
+
+
+def widest_margins(request: Request) -> Margins:
+    """What `margins` gives at most."""
+    spec, (_, height, width) = request.sensing, request.image_shape
+    down, across = int(WIDEST * height), int(WIDEST * width)
+    if isinstance(spec, Convolution) and spec.boundary is None:
+        return min(down, WIDEST_BLUR), min(across, WIDEST_BLUR)
+    if isinstance(spec, Radon):
+        views = spec.views(request.measurements, request.image_shape)
+        # The image's shadow ends at these bins, unless the detector does so first.
+        centre, radius = spec.axis(views.shape[2]), math.hypot(height, width) / 2
+        if sinogram.is_truncated(views[:, :, max(0, int(centre - radius)) : int(centre + radius) + 2]):
+            return down, across
+    return 0, 0
+
+
+def margins(request: Request, arrays: tuple[Upload, ...], operators: Operators) -> JobSteps[Margins]:
+    """How much of the scene around the image the readings show too."""
+    widest = down, across = widest_margins(request)
+    if not any(widest):
+        return widest
+    if isinstance(request.sensing, Convolution):
+        kernel = abs(np.array(dense(arrays[0]), float, ndmin=3))
+        return min(down, _reach(kernel.sum((0, 2)))), min(across, _reach(kernel.sum((0, 1))))
+    # The detector may have missed no more than the image's corners, as in a simulation.
+    y, misfits = request.measurements[0], {}
+    target = torch.tensor(y / (abs(y).max() or 1), dtype=torch.float32, device=operators.device)[None]
+    for each in ((0, 0), widest):
+        ready, known = yield from operators.prepared(Description.of(request, arrays, margins=each))
+        rest = spectrum.flat_fit(ready.operator, target)[1]
+        misfits[each] = float((yield from log_misfit(ready.operator, known, rest)))
+    return widest if misfits[widest] + BETTER < misfits[0, 0] else (0, 0)
+
+
+def _reach(profile: Array) -> int:
+    """How far from its centre a kernel has more than a faint tail."""
+    by_distance = np.bincount(abs(np.arange(len(profile)) - len(profile) // 2), profile)
+    return int(np.searchsorted(by_distance.cumsum(), (1 - TAIL) * profile.sum()))

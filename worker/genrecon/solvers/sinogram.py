@@ -1,0 +1,84 @@
+"""What a sinogram shows of the scanner: its axis, a drifting source, faulty bins and too narrow a detector.
+
+Each rests on something that all projections of one object share, so none needs an image. `views` is
+[slices, views, bins].
+"""
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
+
+from genrecon.schema.arrays import Array
+
+# Standard errors from which a fault is believed.
+CLEAR = 6.0
+# Of the mean reading: more than air that is off zero, or a disc that just fits, gives at the detector's end.
+EDGE = 0.3
+# Fewer views, or bins, cannot tell a fault from the object.
+FEWEST = 8
+# In bins: the least shift of the axis that matters.
+LEAST_SHIFT = 0.05
+
+
+def is_truncated(views: Array) -> bool:
+    """Whether much of the object shows at an end of the detector, in a tenth of the views or more."""
+    ends = views[:, :, [0, -1]].mean(0).max(1)
+    return bool(np.quantile(ends, 0.9) > EDGE * abs(views).mean())
+
+
+def rotation_axis(views: Array, degrees: Array) -> float | None:
+    """Its bin, if that is clearly not the middle one. The views' centres of mass go round it."""
+    count, bins = views.shape[1:]
+    if min(count, bins) < FEWEST or is_truncated(views):
+        return None
+    whole = levelled(views.mean(0, keepdims=True))
+    whole = (whole - _lone_offsets(whole))[0]
+    noise = np.median(abs(np.diff(whole, 2))) / 1.65
+    air = (whole.std(0) <= 1.5 * noise) & (abs(whole.mean(0)) <= EDGE * abs(whole).mean())
+    outside = np.minimum.accumulate(air) | np.minimum.accumulate(air[::-1])[::-1]
+    outside = minimum_filter1d(outside, 5 + bins // 32)  # An object's faint rim may pass for air.
+    if outside.any():
+        whole = (whole - np.median(whole[:, outside])) * ~outside
+    angles, middle = np.radians(degrees), (bins - 1) / 2
+    orbit = np.stack([np.ones(count), np.cos(angles), np.sin(angles)], 1)
+    if np.linalg.matrix_rank(orbit) < 3:
+        return None
+    centres, weights = whole @ (np.arange(bins) - middle) / (whole.sum(1).mean() or 1), np.linalg.pinv(orbit)
+    shift, misfit = weights[0] @ centres, centres - orbit @ (weights @ centres)
+    error = np.linalg.norm(weights[0]) * np.linalg.norm(misfit) / np.sqrt(count - 3)
+    return round(float(middle + shift), 3) if CLEAR * error + LEAST_SHIFT < abs(shift) < middle else None
+
+
+def levelled(views: Array) -> Array:
+    """Without the source's drift. Every view has the same sum, unless the air at its ends moves with that."""
+    ends = 1 + views.shape[2] // 32
+    drift, air = (
+        each - each.mean(1, keepdims=True)
+        for each in (views.mean(2), (views[:, :, :ends] + views[:, :, -ends:]).mean(2) / 2)
+    )
+    drifts = ((air - drift).var(1) < air.var(1) / 2) & (min(views.shape[1:]) >= FEWEST)
+    return np.asarray(views - (drifts[:, None] * drift)[:, :, None])
+
+
+def faulty_bins(views: Array, centre: float) -> Array:
+    """[slices, 1, bins], bool. A thin tube around the axis looks the same, but on both sides of it."""
+    bins, offsets = np.arange(views.shape[2]), abs(_lone_offsets(views))
+    nearby = maximum_filter1d(abs(np.median(_peaks(views), 1, keepdims=True)), 3)
+    opposite = np.rint(2 * centre - bins).astype(int).clip(0, bins[-1])
+    return np.asarray(offsets > 3 * nearby[:, :, opposite])
+
+
+def _lone_offsets(views: Array) -> Array:
+    """[slices, 1, bins]: by how much a bin stands out of both its neighbours in most views, or else 0."""
+    peaks = _peaks(views)
+    usual = np.median(peaks, 1, keepdims=True)
+    error = 1.86 * np.median(abs(peaks - usual), 1, keepdims=True) / np.sqrt(views.shape[1])
+    error = np.maximum(error, np.median(error, 2, keepdims=True)) + 1e-3 * abs(views).mean()
+    lone = (abs(usual) > CLEAR * error) & (min(views.shape[1:]) >= FEWEST)
+    for side in (-1, 1):
+        lone &= abs(np.roll(usual, side, 2) + usual / 2) < abs(usual) / 4
+    return np.asarray(usual * lone)
+
+
+def _peaks(views: Array) -> Array:
+    """Each reading, less the mean of its two neighbours."""
+    return np.asarray(-np.diff(np.pad(views, ((0, 0), (0, 0), (1, 1)), "reflect"), 2) / 2)
