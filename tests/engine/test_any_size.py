@@ -411,9 +411,12 @@ def test_the_corrector_changes_no_image_unlike_those_it_learned_on(share, peak, 
     assert ((found - image).abs().max() > 0.05) == applied
 
 
-def test_at_fast_a_blur_takes_three_passes_and_stays_near_the_default(models):
+def test_at_fast_a_mirrored_blur_takes_three_passes_and_stays_near_the_default(models):
     engine, passes = Engine(models, "cpu"), []
-    prior, fields = engine.warm("natural"), {"change": noisy(0.005), "noise_std": 0.005}
+    prior, fields = (
+        engine.warm("natural"),
+        {"change": noisy(0.005), "noise_std": 0.005, "said": {"boundary": "reflect"}},
+    )
     for network in (prior.denoiser.network, prior.corrector):
         network.register_forward_pre_hook(lambda *_: passes.append(1))
     fast = solved(engine, *CASES["blur"], **fields)

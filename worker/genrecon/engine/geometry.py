@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from genrecon.diagnostics.conventions import log_misfit
 from genrecon.engine.job import JobSteps
 from genrecon.engine.operators import Description, Operators
+from genrecon.operators import Operator
 from genrecon.operators.base import Margins
 from genrecon.schema.arrays import Array, Upload, dense
 from genrecon.schema.request import Request
@@ -20,6 +22,8 @@ WIDEST, WIDEST_BLUR = 0.25, 48
 TAIL = 0.005
 # By how much margins must lower the log of a scan's misfit. Fitted on Set14 and on synthetic scenes.
 BETTER = 0.85
+# From the first of these ridges to the second, the outer pixels of a sane image grow by at most this factor.
+RIDGES, RIM, SANE = (1e-3, 1e-7), 16, 1.2
 
 
 def with_axis(request: Request) -> Request:
@@ -49,20 +53,39 @@ def widest_margins(request: Request) -> Margins:
 
 def margins(request: Request, arrays: tuple[Upload, ...], operators: Operators) -> JobSteps[Margins]:
     """How much of the scene around the image the readings show too."""
-    widest = down, across = widest_margins(request)
+    widest = widest_margins(request)
     if not any(widest):
         return widest
-    if isinstance(request.sensing, Convolution):
-        kernel = abs(np.array(dense(arrays[0]), float, ndmin=3))
-        return min(down, _reach(kernel.sum((0, 2)))), min(across, _reach(kernel.sum((0, 1))))
-    # The detector may have missed no more than the image's corners, as in a simulation.
-    y, misfits = request.measurements[0], {}
+    y = request.measurements[0]
     target = torch.tensor(y / (abs(y).max() or 1), dtype=torch.float32, device=operators.device)[None]
+    if isinstance(request.sensing, Convolution):
+        ready, _ = yield from operators.prepared(Description.of(request, arrays))
+        kernel = abs(np.array(dense(arrays[0]), float, ndmin=3))
+        down, across = (
+            min(most, _reach(kernel.sum((0, other)))) for most, other in zip(widest, (2, 1), strict=True)
+        )
+        return (0, 0) if _inverts(ready.operator, target) else (down, across)
+    # The detector may have missed no more than the image's corners, as in a simulation.
+    misfits = []
     for each in ((0, 0), widest):
         ready, known = yield from operators.prepared(Description.of(request, arrays, margins=each))
-        rest = spectrum.flat_fit(ready.operator, target)[1]
-        misfits[each] = float((yield from log_misfit(ready.operator, known, rest)))
-    return widest if misfits[widest] + BETTER < misfits[0, 0] else (0, 0)
+        misfits.append(
+            (yield from log_misfit(ready.operator, known, spectrum.flat_fit(ready.operator, target)[1]))
+        )
+    return widest if misfits[1] + BETTER < misfits[0] else (0, 0)
+
+
+def _inverts(operator: Operator, target: Tensor) -> bool:
+    """Whether the inverse filter gives a sane image, which takes the right boundary and next to no noise."""
+    if not operator.direct:
+        return False
+    _, rest = spectrum.flat_fit(operator, target)
+    images = torch.cat(
+        [operator.adjoint(operator.precondition(rest, rest.new_full((1, 1), each))) for each in RIDGES]
+    )
+    images.view(-1, *operator.shape)[..., RIM:-RIM, RIM:-RIM] = 0
+    rough, exact = images.norm(dim=1).tolist()
+    return bool(exact <= SANE * rough)
 
 
 def _reach(profile: Array) -> int:

@@ -21,8 +21,9 @@ LEAST_SHIFT = 0.05
 
 def is_truncated(views: Array) -> bool:
     """Whether much of the object shows at an end of the detector, in a tenth of the views or more."""
-    ends = views[:, :, [0, -1]].mean(0).max(1)
-    return bool(np.quantile(ends, 0.9) > EDGE * abs(views).mean())
+    whole = views.mean(0)
+    ends = whole[:, [0, -1]].max(1)
+    return bool(np.quantile(ends, 0.9) > EDGE * abs(whole).mean() + 2 * _noise(whole))
 
 
 def rotation_axis(views: Array, degrees: Array) -> float | None:
@@ -32,8 +33,7 @@ def rotation_axis(views: Array, degrees: Array) -> float | None:
         return None
     whole = levelled(views.mean(0, keepdims=True))
     whole = (whole - _lone_offsets(whole))[0]
-    noise = np.median(abs(np.diff(whole, 2))) / 1.65
-    air = (whole.std(0) <= 1.5 * noise) & (abs(whole.mean(0)) <= EDGE * abs(whole).mean())
+    air = (whole.std(0) <= 1.5 * _noise(whole)) & (abs(whole.mean(0)) <= EDGE * abs(whole).mean())
     outside = np.minimum.accumulate(air) | np.minimum.accumulate(air[::-1])[::-1]
     outside = minimum_filter1d(outside, 5 + bins // 32)  # An object's faint rim may pass for air.
     if outside.any():
@@ -77,6 +77,11 @@ def _lone_offsets(views: Array) -> Array:
     for side in (-1, 1):
         lone &= abs(np.roll(usual, side, 2) + usual / 2) < abs(usual) / 4
     return np.asarray(usual * lone)
+
+
+def _noise(views: Array) -> float:
+    """Its standard deviation, or more where the object is rough."""
+    return float(np.median(abs(np.diff(views, 2)))) / 1.65 if views.shape[-1] > 2 else 0.0
 
 
 def _peaks(views: Array) -> Array:

@@ -1,0 +1,90 @@
+"""What the faults of real instruments cost under default settings, beside readings without them."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import convolve
+
+from benchmarks.scenes import operator_for, print_table, psnr, read_pictures, score, with_noise
+from genrecon.engine import Engine
+from genrecon.operators import array_id
+from genrecon.schema.arrays import Array
+from genrecon.schema.request import Request
+
+SIDE, MARGIN, DECIBELS = 128, 32, 45
+FRAME = np.s_[..., MARGIN:-MARGIN, MARGIN:-MARGIN]
+DOWN, ACROSS = (np.mgrid[: SIDE + 2 * MARGIN, : SIDE + 2 * MARGIN] + 0.5 - MARGIN) / SIDE - 0.5
+
+# A name, the truth, y, the operator's description and its arrays.
+Case = tuple[str, Array, Array, dict[str, Any], tuple[Array, ...]]
+
+
+def noisy(y: Array) -> Array:
+    return with_noise(y, DECIBELS)[0]
+
+
+def blur(scenes: Array) -> Iterator[Case]:
+    truth, kernel = scenes[FRAME], np.eye(9) / 9
+    sensing, mirror = {"kind": "convolution", "kernel": array_id(kernel)}, {"boundary": "reflect"}
+    y = noisy(operator_for(sensing, truth, None, kernel).measure(truth))
+    yield "motion blur, mirrored at the edges and declared so", truth, y, sensing | mirror, (kernel,)
+    y = noisy(convolve(scenes, kernel[None, None])[FRAME])
+    yield "the scene goes on beyond the frame", truth, y, sensing, (kernel,)
+    yield "the same, declared as mirrored", truth, y, sensing | mirror, (kernel,)
+    hot = np.random.default_rng(0).random(y.shape) < 0.001
+    yield "one pixel in 1,000 is also hot", truth, np.where(hot, 1, y), sensing, (kernel,)
+
+
+def ct(scenes: Array) -> Iterator[Case]:
+    sensing = {"kind": "radon", "angles": list(range(0, 180, 5)), "bins": SIDE}
+
+    def case(name: str, radius: float = 0.45, added: Array | float = 0.0, **geometry: float) -> Case:
+        disc = scenes * (np.hypot(DOWN, ACROSS) < radius)
+        views = operator_for(sensing | geometry, disc, None).measure(disc).reshape(len(disc), -1, SIDE)
+        return name, disc[FRAME], noisy(views) + views.mean() * added, sensing, ()
+
+    yield case("CT, 36 views")
+    yield case("the axis is 2 bins off", centre=SIDE / 2 + 1.5)
+    yield case(
+        "the source drifts by 2% of the mean reading", added=np.random.default_rng(0).normal(0, 0.02, (36, 1))
+    )
+    yield case("one bin reads 20% of it too high", added=0.2 * (np.arange(SIDE) == 40))
+    yield case("the object is 1.4 times as wide as the detector", radius=0.7)
+
+
+def mri(scenes: Array) -> Iterator[Case]:
+    truth = (scenes * (np.hypot(DOWN, ACROSS) < 0.45))[FRAME]
+    mask = np.repeat(np.fft.fftfreq(SIDE)[:, None] > -0.1, SIDE, 1)
+    sensing = {"kind": "fourier", "mask": array_id(mask)}
+    for name, phase in (
+        ("partial Fourier MRI, 60%", 0),
+        ("with a smooth phase", (1 + 3 * DOWN + 8 * ACROSS**2)[FRAME]),
+    ):
+        y = operator_for(sensing, truth, None, mask).measure(truth * np.exp(1j * phase))
+        yield name, truth, noisy(y), sensing, (mask,)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pictures", type=Path, help="a folder, such as Set11")
+    parser.add_argument("--images", type=int, default=4)
+    args = parser.parse_args()
+    scenes = np.concatenate(read_pictures(args.pictures, side=SIDE + 2 * MARGIN)[: args.images])
+    engine = Engine()
+
+    def row(
+        name: str, truth: Array, y: Array, sensing: dict[str, Any], arrays: tuple[Array, ...]
+    ) -> list[object]:
+        fields = {"model": "natural", "shape": truth.shape[1:], "sensing": sensing, "seed": 0}
+        result = engine.reconstruct(Request(measurements=y.reshape(len(y), -1), **fields), *arrays)
+        return [name, psnr(result.images, truth), float(np.median(score(result, truth)["ratio"]))]
+
+    rows = (row(*case) for instrument in (blur, ct, mri) for case in instrument(scenes))
+    print_table(["readings", "dB", "estimated / true MSE"], rows)
+
+
+if __name__ == "__main__":
+    main()
