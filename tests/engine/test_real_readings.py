@@ -40,12 +40,15 @@ def test_a_blurred_scene_may_go_on_beyond_the_frame(engine):
     assert result.std.shape == (1, 1, 48, 48) and result.draws.shape[-2:] == (48, 48) and not codes(result)
 
 
-def test_hot_and_dead_pixels_are_filled_in(engine):
+@pytest.mark.parametrize(
+    "kernel", [KERNEL, pytest.param(np.eye(9) / 9, marks=pytest.mark.slow)], ids=["bell", "line"]
+)
+def test_hot_and_dead_pixels_are_filled_in(engine, kernel):
     def faulty(y):
         y[0, 0, [0, 9, 20, 21, 33, 40], [7, 30, 12, 41, 25, 47]] = [1, 1, 1, 1, 0, 1]
         return y
 
-    clean, mended = deblurred(engine, SCENE, KERNEL), deblurred(engine, SCENE, KERNEL, faulty)
+    clean, mended = deblurred(engine, SCENE, kernel), deblurred(engine, SCENE, kernel, faulty)
     assert psnr(mended.images, SCENE[FRAME]) > psnr(clean.images, SCENE[FRAME]) - 0.3
     assert codes(mended) == ["readings_left_out"] and not codes(clean)
 

@@ -11,12 +11,14 @@ from genrecon.solvers.steps import Steps
 
 # The squared gain below which the blur counts as passing nothing.
 RIDGE = 3e-3
-# The least share of the contrast around a faulty pixel that is unexplained. A point of light leaves less.
-UNEXPLAINED = 0.15
-# Below this share of the most that is unexplained in a window of this side, the rest may be its ringing.
+# A pixel's excess is what no scene explains of it, over what none explains of an impulse, or else over this.
+LEAST_SHARE = 0.08
+# Of the contrast around it: the least excess of a faulty pixel. A point of light has less.
+LEAST_EXCESS = 0.3
+# Below this share of the largest excess in a window of this side, an excess may be its ringing.
 RINGING, RINGING_SIDE = 0.4, 31
 # Of the brightest pixel: what rounding to 8 bits may leave in a picture that is mostly flat.
-ROUNDING = 0.003
+ROUNDING = 0.005
 ITERATIONS = 10
 
 
@@ -33,7 +35,10 @@ def repaired(operator: Operator, pictures: Tensor) -> Steps[tuple[Tensor, Tensor
         return rest
 
     rest = unexplained(scaled.flatten(1))
-    faulty = _faulty(scaled, rest)
+    impulse = torch.zeros_like(scaled[:1])
+    impulse[..., impulse.shape[2] // 2, impulse.shape[3] // 2] = 1
+    share = unexplained(impulse.flatten(1)).amax().clamp(min=LEAST_SHARE)
+    faulty = _faulty(scaled, rest.view_as(scaled).abs() / share)
     if not faulty.any():
         return pictures, faulty
     free = faulty.flatten(1)
@@ -43,13 +48,15 @@ def repaired(operator: Operator, pictures: Tensor) -> Steps[tuple[Tensor, Tensor
     return pictures - size * excess.view_as(pictures), faulty
 
 
-def _faulty(pictures: Tensor, rest: Tensor) -> Tensor:
-    found, rest = faults.standing_out(rest).view_as(pictures), rest.view_as(pictures).abs()
-    if not found.any():
-        return found
-    contrast = _highest(pictures, 5) + _highest(-pictures, 5)
-    found &= (rest > UNEXPLAINED * contrast + ROUNDING) & (rest > RINGING * _highest(rest, RINGING_SIDE))
-    return torch.logical_and(found, rest == _highest(rest, 3))
+def _faulty(pictures: Tensor, excess: Tensor) -> Tensor:
+    # Ringing runs along the blur, so a pixel need only stand out of its row or of its column.
+    in_row, in_column = (faults.standing_out(each.flatten(1)).view_as(each) for each in (excess, excess.mT))
+    found = in_row | in_column.mT
+    if found.any():
+        contrast = _highest(pictures, 5) + _highest(-pictures, 5)
+        found &= excess > LEAST_EXCESS * contrast + ROUNDING
+        found &= (excess == _highest(excess, 3)) & (excess > RINGING * _highest(excess, RINGING_SIDE))
+    return found
 
 
 def _highest(pictures: Tensor, side: int) -> Tensor:
