@@ -15,8 +15,12 @@ CLEAR = 6.0
 EDGE = 0.3
 # Fewer views, or bins, cannot tell a fault from the object.
 FEWEST = 8
+# How many times the noise, and any peak on the other side of the axis, a faulty bin is off by.
+HARMFUL = 3.0
 # In bins: the least shift of the axis that matters.
 LEAST_SHIFT = 0.05
+# Of the fit of the axis. Views over less than about 100° give more, and there a clipped rim passes for a shift.
+WORST_CONDITION = 18.0
 
 
 def is_truncated(views: Array) -> bool:
@@ -40,7 +44,7 @@ def rotation_axis(views: Array, degrees: Array) -> float | None:
         whole = (whole - np.median(whole[:, outside])) * ~outside
     angles, middle = np.radians(degrees), (bins - 1) / 2
     orbit = np.stack([np.ones(count), np.cos(angles), np.sin(angles)], 1)
-    if np.linalg.matrix_rank(orbit) < 3:
+    if np.linalg.cond(orbit) > WORST_CONDITION:
         return None
     centres, weights = whole @ (np.arange(bins) - middle) / (whole.sum(1).mean() or 1), np.linalg.pinv(orbit)
     shift, misfit = weights[0] @ centres, centres - orbit @ (weights @ centres)
@@ -64,7 +68,7 @@ def faulty_bins(views: Array, centre: float) -> Array:
     bins, offsets = np.arange(views.shape[2]), abs(_lone_offsets(views))
     nearby = maximum_filter1d(abs(np.median(_peaks(views), 1, keepdims=True)), 3)
     opposite = np.rint(2 * centre - bins).astype(int).clip(0, bins[-1])
-    return np.asarray(offsets > 3 * nearby[:, :, opposite])
+    return np.asarray(offsets > HARMFUL * np.maximum(nearby[:, :, opposite], _noise(views)))
 
 
 def _lone_offsets(views: Array) -> Array:
