@@ -140,10 +140,12 @@ def operators(engine: Engine) -> Iterator[Row]:
     Adaptation(prior.model.denoiser, prior.device, prior.dtype, 0)  # The first one imports much of PyTorch.
     maps = sigpy.mri.birdcage_maps((8, 256, 256))
     coils = {"kind": "fourier", "mask": array_id(lines), "centered": True, "coils": array_id(maps)}
-    for name, (sensing, m, arrays) in (
-        usual_operators(256) | {"MRI, 8 coils": (coils, None, (lines, maps))}
-    ).items():
+    cases = usual_operators(256) | {"MRI, 8 coils": (coils, None, (lines, maps))}
+    blur, _, kernels = cases["blur"]
+    cases["blur of 8 bits, boundary unknown"] = blur | {"boundary": None}, None, kernels
+    for name, (sensing, m, arrays) in cases.items():
         y = operator_for(sensing, image, m, *arrays).measure(image)
+        y = np.round(255 * y) / 255 if "8 bits" in name else y
 
         def solve(effort: str, y: Array = y, sensing: dict = sensing, arrays: tuple = arrays) -> float:
             request = Request(

@@ -1,4 +1,4 @@
-"""A copy of the denoiser is adapted to each image at `effort: best`, and under MRI by default."""
+"""A copy of the denoiser is adapted to each image at `effort: best`, and under MRI of a real image by default."""
 
 import numpy as np
 import pytest
@@ -52,7 +52,7 @@ def test_one_jobs_adaptation_reaches_no_other_job(models, monkeypatch):
 
 
 @pytest.mark.slow
-def test_by_default_mri_alone_is_adapted_to_and_its_progress_ends_near_one(models, monkeypatch):
+def test_by_default_real_mri_alone_is_adapted_to_and_its_progress_ends_near_one(models, monkeypatch):
     monkeypatch.setattr(imaging, "LEAST_ADAPTED", 64**2)
     monkeypatch.setattr(imaging, "MRI_ADAPTING", 2)
     engine, learn, lessons, shown = Engine(models, "cpu"), Adaptation.learn, [], []
@@ -62,6 +62,7 @@ def test_by_default_mri_alone_is_adapted_to_and_its_progress_ends_near_one(model
         Engine, "_end", lambda *given: shown.append(given[1].done / given[1].work) or end(*given)
     )
     solved(engine, *CASES["blocks"], effort="normal", noise_std=0)
-    assert not lessons
     solved(engine, *CASES["fourier"], effort="normal", noise_std=0)
-    assert len(lessons) == 2 and shown == pytest.approx([1, 1], abs=0.05)
+    assert not lessons
+    solved(engine, *CASES["fourier"], said={"image": "real"}, effort="normal", noise_std=0)
+    assert len(lessons) == 2 and shown == pytest.approx([1, 1, 1], abs=0.05)

@@ -25,6 +25,7 @@ from genrecon.schema.manifest import DenoiserSpec, Manifest
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
 from genrecon.schema.sampler import AnnealedLangevin
+from genrecon.schema.sensing import Fourier
 from genrecon.solvers.coarse import with_coarse_prior
 from genrecon.solvers.readings import interpret, with_noise
 from genrecon.solvers.recover import Guess, Readings, Recovered, Settings, recover
@@ -37,7 +38,8 @@ LIVE_ARRAYS = 30
 LARGEST_COMPARED = 2**23
 # The kinds of operator whose blur may be declared too narrow.
 MAY_BLUR = ("convolution", "matrix")
-# MRI gains most from an adapted denoiser, so it gets one by default, unless it has too few pixels to pay.
+# MRI of a real image gains most from an adapted denoiser, so it gets one by default, unless it has too few
+# pixels to pay. A complex image gains nothing.
 MRI_ADAPTING, LEAST_ADAPTED = 30, 160**2
 # Of the draws that give the error bars after a generator's chains.
 REFINING_SAMPLER = AnnealedLangevin(steps=6, chains=2)
@@ -48,7 +50,8 @@ def _effort(request: Request, manifest: Manifest) -> Effort:
     effort, (_, height, width) = EFFORTS[request.effort], request.image_shape
     if manifest.generator is not None or not isinstance(manifest.denoiser, DenoiserSpec):
         return effort._replace(adapting=0)
-    if request.effort == "normal" and request.sensing.kind == "fourier" and height * width >= LEAST_ADAPTED:
+    real_mri = isinstance(request.sensing, Fourier) and request.sensing.image == "real"
+    if request.effort == "normal" and real_mri and height * width >= LEAST_ADAPTED:
         return effort._replace(adapting=MRI_ADAPTING)
     return effort
 
