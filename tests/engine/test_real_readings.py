@@ -35,7 +35,10 @@ def views(image, **fields):
 
 
 def test_a_blurred_scene_may_go_on_beyond_the_frame(engine):
-    result = deblurred(engine, SCENE, np.eye(9)[::-1] / 9)
+    kernel = np.eye(9)[::-1] / 9
+    result = deblurred(engine, SCENE, kernel)
+    declared = build(result.summary.resolved.request.sensing, (1, 48, 48), None, kernel)
+    assert result.summary.resolved.operator_fingerprint == declared.fingerprint()
     assert psnr(result.images, SCENE[FRAME]) > 26
     assert result.std.shape == (1, 1, 48, 48) and result.draws.shape[-2:] == (48, 48) and not codes(result)
 
@@ -73,6 +76,7 @@ def test_a_scanners_faults_cost_next_to_nothing(engine):
     clean, mended = (recovered(engine, y, SCAN) for y in (noisy(0.05)(views(SLICE)), faulty))
     assert psnr(mended.images, SLICE) > psnr(clean.images, SLICE) - 1
     assert mended.summary.resolved.request.sensing.centre == pytest.approx(25.2, abs=0.1)
+    assert mended.summary.resolved.operator_fingerprint == build(spec_of(SCAN), (1, 48, 48)).fingerprint()
     assert codes(mended) == ["readings_left_out"] and clean.summary.resolved.request.sensing.centre is None
 
 

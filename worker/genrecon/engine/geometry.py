@@ -28,8 +28,7 @@ RIDGES, RIM, SANE = (1e-3, 1e-7), 16, 1.2
 
 def with_axis(request: Request) -> Request:
     spec = request.sensing
-    if not isinstance(spec, Radon) or spec.centre is not None:
-        return request
+    assert isinstance(spec, Radon)
     centre = sinogram.rotation_axis(
         spec.views(request.measurements, request.image_shape), np.array(spec.angles)
     )

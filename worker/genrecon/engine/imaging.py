@@ -39,7 +39,7 @@ LARGEST_COMPARED = 2**23
 # The kinds of operator whose blur may be declared too narrow.
 MAY_BLUR = ("convolution", "matrix")
 # MRI of a real image gains most from an adapted denoiser, so it gets one by default, unless it has too few
-# pixels to pay. A complex image gains nothing.
+# pixels to pay. A complex image gains next to nothing.
 MRI_ADAPTING, LEAST_ADAPTED = 30, 160**2
 # Of the draws that give the error bars after a generator's chains.
 REFINING_SAMPLER = AnnealedLangevin(steps=6, chains=2)

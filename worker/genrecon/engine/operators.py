@@ -41,7 +41,7 @@ class Prepared:
 
 @dataclass(frozen=True, eq=False)
 class Description:
-    """All that `build` needs."""
+    """All that `build` needs, and what the solver in image space adds."""
 
     sensing: Sensing
     shape: Shape
@@ -81,8 +81,7 @@ class Description:
         for (name, wanted), array in zip(self.sensing.uploads().items(), self.arrays, strict=False):
             if array_id(array) != wanted:
                 raise InputError(f"sensing.{name}: it is not the `array_id` of the array that was passed")
-        operator = build(self.sensing, self.shape, self.m, *self.arrays, readings=self.readings)
-        return operator.widened(self.margins) if any(self.margins) else operator
+        return build(self.sensing, self.shape, self.m, *self.arrays, readings=self.readings)
 
 
 class Operators:
@@ -105,12 +104,13 @@ class Operators:
 
     def prepared(self, described: Description) -> JobSteps[tuple[Prepared, Responses]]:
         def make() -> Prepared:
-            host = described.built()
+            declared = described.built()
+            host = declared.widened(described.margins) if any(described.margins) else declared
             operator = host.to(self.device)
             operator.prepare()
             # The solver keeps two sets of readings and a map.
             nbytes = host.nbytes_on(self.device) + 8 * host.m + 4 * math.prod(host.shape[1:])
-            return Prepared(operator, host.without_arrays().to_real, host.fingerprint(), nbytes)
+            return Prepared(operator, host.without_arrays().to_real, declared.fingerprint(), nbytes)
 
         ready = yield from self._cached(("prepared", described.key), make, described.size > LIGHT)
         if ready.responses is None:
