@@ -21,7 +21,8 @@ SCAN = {"kind": "radon", "angles": ANGLES.tolist(), "bins": 48}
 
 def recovered(engine, y, sensing, *arrays, **fields):
     fields = {"model": "natural", "effort": "fast", "seed": 0, "shape": (1, 48, 48), **BRIEF, **fields}
-    return engine.reconstruct(Request(measurements=y.ravel(), sensing=sensing, **fields), *arrays)
+    y = y if y.ndim == 2 else y.ravel()
+    return engine.reconstruct(Request(measurements=y, sensing=sensing, **fields), *arrays)
 
 
 def deblurred(engine, scene, kernel, change=lambda y: y):
@@ -41,6 +42,14 @@ def test_a_blurred_scene_may_go_on_beyond_the_frame(engine):
     assert result.summary.resolved.operator_fingerprint == declared.fingerprint()
     assert psnr(result.images, SCENE[FRAME]) > 26
     assert result.std.shape == (1, 1, 48, 48) and result.draws.shape[-2:] == (48, 48) and not codes(result)
+
+
+@pytest.mark.slow
+def test_a_blank_first_frame_does_not_decide_the_boundary(engine):
+    y = np.concatenate([0 * SCENE[FRAME], convolve(SCENE, KERNEL[None, None])[FRAME]]).reshape(2, -1)
+    sensing = {"kind": "convolution", "kernel": array_id(KERNEL)}
+    together, alone = recovered(engine, y, sensing, KERNEL), recovered(engine, y[1], sensing, KERNEL)
+    assert psnr(together.images[1:], SCENE[FRAME]) > psnr(alone.images, SCENE[FRAME]) - 0.3
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def margins(request: Request, arrays: tuple[Upload, ...], operators: Operators) 
     widest = widest_margins(request)
     if not any(widest):
         return widest
-    y = request.measurements[0]
+    y = request.measurements.mean(0)  # The first image may be blank.
     target = torch.tensor(y / (abs(y).max() or 1), dtype=torch.float32, device=operators.device)[None]
     if isinstance(request.sensing, Convolution):
         ready, _ = yield from operators.prepared(Description.of(request, arrays))
@@ -84,7 +84,7 @@ def _inverts(operator: Operator, target: Tensor) -> bool:
     )
     images.view(-1, *operator.shape)[..., RIM:-RIM, RIM:-RIM] = 0
     rough, exact = images.norm(dim=1).tolist()
-    return bool(exact <= SANE * rough)
+    return bool(exact < SANE * rough)
 
 
 def _reach(profile: Array) -> int:
