@@ -35,7 +35,7 @@ def blur(scenes: Array) -> Iterator[Case]:
     yield "the scene goes on beyond the frame", truth, y, sensing, (kernel,)
     yield "the same, declared as mirrored", truth, y, sensing | mirror, (kernel,)
     hot = np.random.default_rng(0).random(y.shape) < 0.001
-    yield "one pixel in 1,000 is also hot", truth, np.where(hot, 1, y), sensing, (kernel,)
+    yield "the same undeclared, and one pixel in 1,000 is hot", truth, np.where(hot, 1, y), sensing, (kernel,)
 
 
 def ct(scenes: Array) -> Iterator[Case]:

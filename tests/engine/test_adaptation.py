@@ -1,4 +1,4 @@
-"""A copy of the denoiser is adapted to each image at `effort: best`, and under MRI of a real image by default."""
+"""A copy of the denoiser is adapted to each image at `effort: best`, and by default under real MRI."""
 
 import numpy as np
 import pytest

@@ -55,7 +55,7 @@ def margins(request: Request, arrays: tuple[Upload, ...], operators: Operators) 
     widest = widest_margins(request)
     if not any(widest):
         return widest
-    y = request.measurements.mean(0)  # The first image may be blank.
+    y = max(request.measurements, key=np.std)  # The first image may be blank.
     target = torch.tensor(y / (abs(y).max() or 1), dtype=torch.float32, device=operators.device)[None]
     if isinstance(request.sensing, Convolution):
         ready, _ = yield from operators.prepared(Description.of(request, arrays))

@@ -19,7 +19,7 @@ FEWEST = 8
 HARMFUL = 3.0
 # In bins: the least shift of the axis that matters.
 LEAST_SHIFT = 0.05
-# Of the fit of the axis. Views over less than about 100° give more, and there a clipped rim passes for a shift.
+# Of the fit of the axis. Views over less than 100° give more, and a clipped rim then passes for a shift.
 WORST_CONDITION = 18.0
 
 
