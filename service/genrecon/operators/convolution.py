@@ -128,13 +128,13 @@ def _convolution(shape: Shape, kernel: Array, boundary: str, stride: int) -> Con
 
     scale = power_of_two(float(abs(kernel).sum((1, 2)).max()))
     # With the centre at size // 2, a reading draws on size // 2 pixels after it and the rest before it.
-    margins = [
+    padding = [
         (size - 1 - size // 2, next_fast_len(side + size - 1, real=True) - side - (size - 1 - size // 2))
         for side, size in zip(shape[1:], kernel.shape[1:], strict=True)
     ]
     pixels = np.arange(shape[1] * shape[2]).reshape(shape[1:])
-    sources = np.pad(pixels, margins, "wrap" if boundary == "circular" else "symmetric")
-    inside = np.pad(np.ones(shape[1:]), margins, constant_values=boundary != "zeros")
+    sources = np.pad(pixels, padding, "wrap" if boundary == "circular" else "symmetric")
+    inside = np.pad(np.ones(shape[1:]), padding, constant_values=boundary != "zeros")
     if boundary == "circular":
         diagonal = shape[1] % stride == shape[2] % stride == 0
     else:

@@ -59,11 +59,10 @@ def margins(request: Request, arrays: tuple[Upload, ...], operators: Operators) 
     target = torch.tensor(y / (abs(y).max() or 1), dtype=torch.float32, device=operators.device)[None]
     if isinstance(request.sensing, Convolution):
         ready, _ = yield from operators.prepared(Description.of(request, arrays))
+        if _inverts(ready.operator, target):
+            return 0, 0
         kernel = abs(np.array(dense(arrays[0]), float, ndmin=3))
-        down, across = (
-            min(most, _reach(kernel.sum((0, other)))) for most, other in zip(widest, (2, 1), strict=True)
-        )
-        return (0, 0) if _inverts(ready.operator, target) else (down, across)
+        return min(widest[0], _reach(kernel.sum((0, 2)))), min(widest[1], _reach(kernel.sum((0, 1))))
     # The detector may have missed no more than the image's corners, as in a simulation.
     misfits = []
     for each in ((0, 0), widest):

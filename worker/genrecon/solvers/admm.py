@@ -16,7 +16,6 @@ from genrecon.operators import Operator
 from genrecon.schema.effort import RETUNED_AFTER, ROUNDS
 from genrecon.solvers import spectrum
 from genrecon.solvers.blindness import blindness
-from genrecon.solvers.phase import Phase
 from genrecon.solvers.span import HIGHEST_LEVEL, Span
 from genrecon.solvers.splitting import Problem, Split, advance, noises
 from genrecon.solvers.steps import Instead, Network, Steps, rowwise, through
@@ -47,7 +46,7 @@ class Solved(NamedTuple):
     cycles: float
 
     def span(self, operator: Operator) -> Span:
-        return Span.of(self.image, self.level, Phase.of(operator, self.image))
+        return Span.of(operator, self.image, self.level)
 
 
 class Tuning(NamedTuple):

@@ -14,7 +14,6 @@ from genrecon.solvers import admm, likelihood, spectrum
 from genrecon.solvers.admm import Solved, Tuning
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.noise_bounds import harms, most_added
-from genrecon.solvers.phase import Phase
 from genrecon.solvers.photons import Light, photon_shape
 from genrecon.solvers.rows import redone
 from genrecon.solvers.span import Span
@@ -123,7 +122,7 @@ class Estimator(NamedTuple):
             if self.adaptation is not None:
                 newest = solved.cycles / (solved.cycles + run * effort.cycles)
                 images = yield from admm.consistent(problem, average.lerp(solved.image, newest), level)
-                span = Span.of(images, level, Phase.of(problem.operator, images))
+                span = Span.of(problem.operator, images, level)
                 images = span.inwards(images).view(-1, *problem.plane_shape)
                 denoiser = yield from self.adaptation.learn(images, (level / span.half)[0], effort.adapting)
             return Tuning(level, denoiser, self.error is not None)

@@ -24,7 +24,7 @@ class Phase(NamedTuple):
     phasors: Tensor | None  # [rows, pixels]; None leaves a real image as it is
 
     @classmethod
-    def of(cls, operator: Operator, image: Tensor, turn: int = 0) -> "Phase":
+    def of(cls, operator: Operator, image: Tensor, turn: int) -> "Phase":
         if not operator.is_complex:
             return cls(None)
         frequency = spectrum.frequencies(*operator.shape[1:], image.device)

@@ -53,8 +53,9 @@ def interpret(
     # white.
     averaging = bool(constant.square().mean() < 1e-6)
 
-    at_ceiling = faults.saturated(target, request.pixel_range is not None) & plain
-    unused, filled = at_ceiling & (not averaging), torch.zeros_like(at_ceiling)
+    filled = torch.zeros_like(target, dtype=torch.bool)
+    at_ceiling = faults.saturated(target, request.pixel_range is not None) if plain else filled
+    unused = at_ceiling & (not averaging)
     if isinstance(spec, Radon):
         views = spec.views(y, shape)
         bins = torch.tensor(sinogram.faulty_bins(views, spec.axis(views.shape[2])), device=device)

@@ -36,7 +36,8 @@ def rotation_axis(views: Array, degrees: Array) -> float | None:
     if min(count, bins) < FEWEST or is_truncated(views):
         return None
     whole = levelled(views.mean(0, keepdims=True))
-    whole = (whole - _lone_offsets(whole))[0]
+    peaks, lone = _stripes(whole)
+    whole = (whole - peaks * lone)[0]
     air = (whole.std(0) <= 1.5 * _noise(whole)) & (abs(whole.mean(0)) <= EDGE * abs(whole).mean())
     outside = np.minimum.accumulate(air) | np.minimum.accumulate(air[::-1])[::-1]
     outside = minimum_filter1d(outside, 5 + bins // 32)  # An object's faint rim may pass for air.
@@ -65,29 +66,24 @@ def levelled(views: Array) -> Array:
 
 def faulty_bins(views: Array, centre: float) -> Array:
     """[slices, 1, bins], bool. A thin tube around the axis looks the same, but on both sides of it."""
-    bins, offsets = np.arange(views.shape[2]), abs(_lone_offsets(views))
-    nearby = maximum_filter1d(abs(np.median(_peaks(views), 1, keepdims=True)), 3)
+    bins, (peaks, lone) = np.arange(views.shape[2]), _stripes(views)
+    nearby = maximum_filter1d(abs(peaks), 3)
     opposite = np.rint(2 * centre - bins).astype(int).clip(0, bins[-1])
-    return np.asarray(offsets > HARMFUL * np.maximum(nearby[:, :, opposite], _noise(views)))
+    return np.asarray(lone & (abs(peaks) > HARMFUL * np.maximum(nearby[:, :, opposite], _noise(views))))
 
 
-def _lone_offsets(views: Array) -> Array:
-    """[slices, 1, bins]: by how much a bin stands out of both its neighbours in most views, or else 0."""
-    peaks = _peaks(views)
+def _stripes(views: Array) -> tuple[Array, Array]:
+    """[slices, 1, bins] each: a bin's usual excess over its two neighbours, and whether it alone is off."""
+    peaks = -np.diff(np.pad(views, ((0, 0), (0, 0), (1, 1)), "reflect"), 2) / 2
     usual = np.median(peaks, 1, keepdims=True)
     error = 1.86 * np.median(abs(peaks - usual), 1, keepdims=True) / np.sqrt(views.shape[1])
     error = np.maximum(error, np.median(error, 2, keepdims=True)) + 1e-3 * abs(views).mean()
     lone = (abs(usual) > CLEAR * error) & (min(views.shape[1:]) >= FEWEST)
     for side in (-1, 1):
         lone &= abs(np.roll(usual, side, 2) + usual / 2) < abs(usual) / 4
-    return np.asarray(usual * lone)
+    return usual, lone
 
 
 def _noise(views: Array) -> float:
     """Its standard deviation, or more where the object is rough."""
     return float(np.median(abs(np.diff(views, 2)))) / 1.65 if views.shape[-1] > 2 else 0.0
-
-
-def _peaks(views: Array) -> Array:
-    """Each reading, less the mean of its two neighbours."""
-    return np.asarray(-np.diff(np.pad(views, ((0, 0), (0, 0), (1, 1)), "reflect"), 2) / 2)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from genrecon.operators import Operator
 from genrecon.solvers.phase import Phase
 
 # The networks bear an overshoot up to this, which any photograph has.
@@ -28,7 +29,8 @@ class Span(NamedTuple):
     phase: Phase
 
     @classmethod
-    def of(cls, image: Tensor, level: Tensor, phase: Phase) -> "Span":
+    def of(cls, operator: Operator, image: Tensor, level: Tensor, turn: int = 0) -> "Span":
+        phase = Phase.of(operator, image, turn)
         low, high = phase.removed(image).aminmax(dim=1, keepdim=True)
         below, above = (-KNOWN - low).clamp(min=0), (high - KNOWN).clamp(min=0)
         half = (1 + HEADROOM * (below + above) / 2).minimum((level / LEAST_LEVEL).clamp(min=1))

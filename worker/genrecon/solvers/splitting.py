@@ -9,7 +9,6 @@ from torch import Tensor
 from genrecon.operators import Operator
 from genrecon.operators.base import typical_of
 from genrecon.schema.base import Shape
-from genrecon.solvers.phase import Phase
 from genrecon.solvers.span import Span
 from genrecon.solvers.steps import Pass, Steps, rowwise
 
@@ -122,7 +121,7 @@ def advance(
     noisy = anchor + pushed
     # Where a bound holds the image back, the multipliers grow far beyond any noise that the denoiser knows.
     given = problem.bounded(noisy, OVERSHOOT * state.sigma)
-    span = Span.of(state.image, state.sigma, Phase.of(operator, state.image, turn))
+    span = Span.of(operator, state.image, state.sigma, turn)
     clean = yield from denoised(problem.plane_shape, span.inwards(given), state.sigma / span.half, turn)
     image = problem.bounded(span.outwards(clean))
     return Split(image, noisy - image, dual, pushed, state.sigma)
