@@ -1,12 +1,18 @@
 """What real cameras and scanners add to a simulation's readings, which must need no setting."""
 
+import io
+
 import numpy as np
 import pytest
-from scipy.ndimage import convolve
+import torch
+from PIL import Image
+from scipy.ndimage import convolve, gaussian_filter
 
 from genrecon.operators import array_id, build
 from genrecon.schema.request import Request
-from genrecon.solvers import sinogram
+from genrecon.solvers import detectors, kspace, sinogram
+from genrecon.solvers.blur_noise import stopband_noise
+from genrecon.solvers.steps import run
 from tests.engine.test_any_size import KERNEL, codes, noisy, photograph, solved
 from tests.engine.test_unusual_scenes import BRIEF, stars
 from tests.parts import psnr, spec_of
@@ -17,6 +23,10 @@ RADIUS = np.hypot(*np.mgrid[:48, :48] - 23.5)
 SLICE = SCENE[FRAME] * (RADIUS < 19)
 ANGLES = np.arange(0, 180, 10.0)
 SCAN = {"kind": "radon", "angles": ANGLES.tolist(), "bins": 48}
+LINES = np.repeat(((abs(np.fft.fftfreq(48)) < 0.1) | (np.arange(48) % 5 == 0))[:, None], 48, 1)
+DISC = np.hypot(*np.mgrid[-3:4, -3:4]) < 3.6
+DISC = DISC / DISC.sum()
+CPU = torch.device("cpu")
 
 
 def recovered(engine, y, sensing, *arrays, **fields):
@@ -67,15 +77,119 @@ def test_hot_and_dead_pixels_are_filled_in(engine, kernel):
 
 @pytest.mark.slow
 def test_a_bright_light_is_no_hot_pixel_and_hides_no_noise(engine):
-    scene, disc = photograph(1, 112, 112), 1.0 * (np.hypot(*np.mgrid[-3:4, -3:4]) < 3.6)
+    scene = photograph(1, 112, 112)
     scene[0, 0, 30:32, 44:46] = 30
-    kernel, frame = disc / disc.sum(), np.s_[..., 16:96, 16:96]
+    kernel, frame = DISC, np.s_[..., 16:96, 16:96]
     y, sensing = (
         noisy(0.003)(convolve(scene, kernel[None, None])[frame]),
         {"kind": "convolution", "kernel": array_id(kernel)},
     )
     result = recovered(engine, y, sensing, kernel, shape=(1, 80, 80), effort="normal")
     assert result.summary.resolved.noise_std[0] == pytest.approx(0.003, rel=0.5) and not codes(result)
+
+
+@pytest.mark.parametrize("pixel_range", [None, pytest.param((0, 1), marks=pytest.mark.slow)])
+def test_clipped_lights_do_not_ring(engine, pixel_range):
+    scene, kernel, away = SCENE.copy(), np.eye(9) / 9, RADIUS > 14
+    scene[0, 0, 34:46, 34:46] = 4
+    y = noisy(0.003)(convolve(scene, kernel[None, None])[FRAME]).clip(max=1)
+    sensing = {"kind": "convolution", "kernel": array_id(kernel)}
+    result = recovered(engine, y, sensing, kernel, pixel_range=pixel_range)
+    with_light, without = (
+        np.mean((each.images - SCENE[FRAME])[..., away] ** 2)
+        for each in (result, deblurred(engine, SCENE, kernel))
+    )
+    assert with_light < 2 * without
+    assert result.images[0, 0, 20:28, 20:28].min() >= 1 and (result.images.max() > 2) == (pixel_range is None)
+    assert result.span == (0, 1) and result.summary.resolved.saturation == pytest.approx(1)
+    assert result.std[0, 0, 24, 24] > 0.2 and codes(result) == ["readings_left_out"]
+
+
+@pytest.mark.parametrize("kernel", [KERNEL, np.ones((3, 3)) / 9], ids=["bell", "box"])
+@pytest.mark.parametrize(
+    "image",
+    [(3 * SCENE[FRAME]).clip(max=1), np.random.default_rng(0).random((1, 1, 48, 48)) > 0.08],
+    ids=["sky", "specks"],
+)
+def test_a_white_that_is_the_scenes_own_is_left_as_it_is(kernel, image):
+    operator = build(spec_of({"kind": "convolution", "kernel": array_id(kernel)}), (1, 48, 48), None, kernel)
+    y = noisy(0.005)(operator.measure(1.0 * image)).clip(max=1)
+    found = run(detectors.mended(operator.to(CPU), torch.tensor(y / operator.scale), torch.tensor(y == 1)))
+    assert (y == 1).sum() > 40 and found.highlights is None and not found.filled.any()
+
+
+def smoothed(y):
+    grain = gaussian_filter(np.random.default_rng(0).normal(size=y.shape), (0, 0, 0.7, 0.7))
+    return y + 0.01 * grain / grain.std()
+
+
+def as_jpeg(y):
+    file = io.BytesIO()
+    Image.fromarray((255 * y[0, 0]).round().astype(np.uint8)).save(file, "JPEG", quality=75)
+    return np.asarray(Image.open(file)) / 255
+
+
+@pytest.mark.parametrize("camera", [smoothed, pytest.param(as_jpeg, marks=pytest.mark.slow)])
+def test_a_cameras_noise_need_not_be_white(engine, camera):
+    scene, frame = photograph(1, 112, 112), np.s_[..., 8:104, 8:104]
+    clean = convolve(scene, DISC[None, None])[frame]
+    y, sensing = camera(clean).ravel(), {"kind": "convolution", "kernel": array_id(DISC)}
+    found, told = (
+        psnr(recovered(engine, y, sensing, DISC, shape=(1, 96, 96), noise_std=each).images, scene[frame])
+        for each in (None, 1.5 * float(np.std(y - clean.ravel())))
+    )
+    assert found > told - 0.7
+
+
+@pytest.mark.parametrize("kernel", [KERNEL, DISC, np.eye(9) / 9], ids=["bell", "disc", "line"])
+@pytest.mark.parametrize("noise", [0.004, 0.02])
+def test_the_stopband_shows_no_more_noise_than_there_is(kernel, noise):
+    down, across = np.mgrid[:96, :96] - 47.5
+    chart = gaussian_filter(1.0 * (np.sin(18 * np.arctan2(down, across)) > 0), 0.5)
+    images = np.stack([photograph(1, 96, 96)[0, 0], chart, np.cos(down + 0.4 * across)])[:, None]
+    operator = build(spec_of({"kind": "convolution", "kernel": array_id(kernel)}), (1, 96, 96), None, kernel)
+    y = torch.tensor(noisy(noise)(operator.measure(images)), dtype=torch.float32)
+    found = stopband_noise(operator.to(CPU), y).sqrt()
+    assert found.max() < 1.3 * noise and found[0] >= 0.7 * noise
+
+
+def test_an_exact_blur_is_found_to_have_no_noise(engine):
+    y = convolve(photograph(1, 96, 96), DISC[None, None])
+    result = recovered(engine, y, {"kind": "convolution", "kernel": array_id(DISC)}, DISC, shape=(1, 96, 96))
+    assert result.summary.resolved.noise_std[0] < 0.001
+
+
+def scan(image, mask=LINES):
+    operator = build(spec_of({"kind": "fourier", "mask": array_id(mask)}), (1, 48, 48), None, mask)
+    return operator, operator.measure(image)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_spikes_in_k_space_are_found(seed):
+    operator, y = scan(SLICE * (RADIUS < 15))
+    # Around zero and half a cycle a pixel, a sample is its own twin.
+    places = np.flatnonzero(abs(abs(np.fft.fftfreq(48)[np.nonzero(LINES)[1]]) - 0.3) < 0.1)
+    hit = np.isin(np.arange(y.size), np.random.default_rng(seed).choice(places, 2))
+    target = torch.tensor(operator.to_real(y + 30j**0.5 * 10**seed * hit)[0])
+    assert kspace.spikes(operator.to(CPU), target)[0].tolist() == hit.repeat(2).tolist()
+
+
+@pytest.mark.parametrize("mask", [LINES, LINES | True], ids=["lines", "all"])
+@pytest.mark.parametrize("shift", [0, 2])
+def test_a_grating_is_no_spike(mask, shift):
+    down, across = np.mgrid[:48, :48] * 2 * np.pi / 48
+    images = np.stack([1 + np.cos(k * down + 9 * across) for k in range(24)])[:, None]
+    operator, y = scan(images * np.exp(1j * shift * across), mask)
+    assert not kspace.spikes(operator.to(CPU), torch.tensor(operator.to_real(y)[0])).any()
+
+
+@pytest.mark.slow
+def test_a_spike_costs_next_to_nothing(engine):
+    y, sensing = scan(SLICE)[1], {"kind": "fourier", "mask": array_id(LINES)}
+    clean, mended = (
+        recovered(engine, y + size * (np.arange(y.size) == 70), sensing, LINES) for size in (0, 9)
+    )
+    assert psnr(mended.images, SLICE) > psnr(clean.images, SLICE) - 0.3
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from genrecon.files.pictures import tile, to_picture
 from genrecon.files.writing import write_tiff
 from genrecon.jobs.blobs import CHUNK, BlobReader
 from genrecon.schema.base import InputError
-from genrecon.schema.result import CHAIN_ARRAYS, RESULT_ARRAYS, Report, Summary, display_span
+from genrecon.schema.result import CHAIN_ARRAYS, RESULT_ARRAYS, Report, Summary
 
 MOST_PIXELS = 80_000_000
 Pictures = list[list[list[list[float]]]]
@@ -165,7 +165,7 @@ def _draw(
     summary, array = result.summary(), result.array("images")
     if image is not None and image >= len(array):
         raise InputError(f"image: the job has {len(array)}, counted from 0")
-    span, columns = display_span(array, summary.resolved.request.pixel_range), None
+    span, columns = summary.resolved.span(array), None
     if view != "images":
         array = result.array("decoded" if view == "draws" else view)
     array = array if image is None else array[image : image + 1]

@@ -31,14 +31,14 @@ class Convolution(Operator):
     margins: Margins = (0, 0)  # the part of `shape` that has no readings
 
     @property
-    def _output(self) -> Shape:
+    def output(self) -> Shape:
         channels, height, width = self.shape
         frame = channels, height - 2 * self.margins[0], width - 2 * self.margins[1]
         return block_grid(frame, (1, self.stride, self.stride))
 
     @property
     def m(self) -> int:
-        return math.prod(self._output)
+        return math.prod(self.output)
 
     @property
     def direct(self) -> bool:
@@ -57,7 +57,7 @@ class Convolution(Operator):
         return 3 * super().nbytes
 
     @property
-    def _window(self) -> tuple[slice, ...]:
+    def window(self) -> tuple[slice, ...]:
         """Where the readings lie on the grid."""
         axes = zip(self.kernel.shape[1:], self.shape[1:], self.margins, strict=True)
         spans = (
@@ -72,25 +72,31 @@ class Convolution(Operator):
         return replace(wide, diagonal=False, margins=margins)
 
     @cached_property
-    def _transfer(self) -> Batch:
+    def transfer(self) -> Batch:
         return array_namespace(self.kernel).fft.rfftn(self.kernel, s=tuple(self.sources.shape), axes=(1, 2))
 
     def forward(self, x: Batch) -> Batch:
         planes = gather(x.reshape(len(x) * self.shape[0], -1), self.sources.reshape(-1))
         extended = planes.reshape(len(x), -1, *self.sources.shape) * self.inside
-        return _filtered(extended, self._transfer)[self._window].reshape(len(x), -1)
+        return _filtered(extended, self.transfer)[self.window].reshape(len(x), -1)
 
     def adjoint(self, y: Batch) -> Batch:
         xp, (channels, height, width) = array_namespace(y), self.shape
-        grid = xp.zeros((len(y), channels, *self.sources.shape), dtype=y.dtype, device=y.device)
-        grid[self._window] = y.reshape(-1, *self._output)
-        spread = (_filtered(grid, xp.conj(self._transfer)) * self.inside).reshape(len(y) * channels, -1)
-        return scatter_add(spread, self.sources.reshape(-1), height * width).reshape(len(y), -1)
+        spread = _filtered(self.on_grid(y), xp.conj(self.transfer)) * self.inside
+        planes = spread.reshape(len(y) * channels, -1)
+        return scatter_add(planes, self.sources.reshape(-1), height * width).reshape(len(y), -1)
+
+    def on_grid(self, y: Batch) -> Batch:
+        """[rows, C, grid height, grid width], with zeros where there is no reading."""
+        shape = len(y), self.shape[0], *self.sources.shape
+        grid = array_namespace(y).zeros(shape, dtype=y.dtype, device=y.device)
+        grid[self.window] = y.reshape(-1, *self.output)
+        return grid
 
     def precondition(self, residual: Batch, ridge: Batch) -> Batch:
         """A Wiener filter: in the Fourier basis if the boundary is circular, else in the DCT's."""
-        xp, (_, height, width) = array_namespace(residual), self._output
-        planes = residual.reshape(-1, *self._output)
+        xp, (_, height, width) = array_namespace(residual), self.output
+        planes = residual.reshape(-1, *self.output)
         if self.boundary != "circular":
             for axis in AXES:
                 planes = xp.concat([planes, xp.flip(planes, axis=axis)], axis=axis)
@@ -101,7 +107,7 @@ class Convolution(Operator):
     def _gram(self) -> Batch:
         """The eigenvalues of A Aᵀ: the kernel's power spectrum, aliased by the stride."""
         xp, stride = array_namespace(self.kernel), self.stride
-        height, width = (side * (1 if self.boundary == "circular" else 2) for side in self._output[1:])
+        height, width = (side * (1 if self.boundary == "circular" else 2) for side in self.output[1:])
         # A kernel wider than the period wraps around, which is every k-th frequency of a longer transform.
         laps = -(-max(self.kernel.shape[1:]) // (stride * min(height, width)))
         size = (laps * stride * height, laps * stride * width)

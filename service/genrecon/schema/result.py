@@ -65,12 +65,19 @@ class Resolved(Report):
     """[image]."""
     poisson_factor: list[float] = []
     """[image], under Poisson noise."""
+    saturation: float | None = None
+    """The brightness at which the sensor clipped a blurred picture. Pictures show all above it as white."""
     refinement: list[Refinement]
     """[image]."""
     model_hash: str
     operator_fingerprint: str
     device: str
     precision: str
+
+    def span(self, images: Array) -> tuple[float, float]:
+        """The values that a picture of the result's images shows as black and as white."""
+        shown = images if self.saturation is None else images.clip(max=self.saturation)
+        return display_span(shown, self.request.pixel_range)
 
 
 class Summary(Report):
@@ -117,7 +124,7 @@ class Result:
     @property
     def span(self) -> tuple[float, float]:
         """The values that a picture of this result shows as black and as white."""
-        return display_span(self.images, self.summary.resolved.request.pixel_range)
+        return self.summary.resolved.span(self.images)
 
     def arrays(self, names: Sequence[str] = ARRAYS) -> dict[str, Any]:
         """Those of the named arrays that this result has."""

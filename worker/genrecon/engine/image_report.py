@@ -15,7 +15,7 @@ from genrecon.engine.pooling import DECODED
 from genrecon.inverse.prior import Prior
 from genrecon.schema.arrays import Array
 from genrecon.schema.request import Request
-from genrecon.schema.result import Diagnostics, Resolved, Result, Summary, display_span
+from genrecon.schema.result import Diagnostics, Resolved, Result, Summary
 from genrecon.solvers.readings import Calibration
 from genrecon.solvers.recover import Recovered
 
@@ -32,6 +32,7 @@ class Found(NamedTuple):
     offset: Array
     unused: Array
     flat_top: Array
+    ceiling: Array  # 0 if no light was clipped
     in_range: Array
     soft: Array
 
@@ -53,6 +54,9 @@ class Found(NamedTuple):
             calibration.offset,
             recovered.unused[:, 0].cpu().numpy() + calibration.filled,
             calibration.flat_top,
+            0 * variance
+            if calibration.highlights is None
+            else calibration.highlights.ceiling[:, 0].cpu().numpy(),
             recovered.in_range[:, 0].cpu().numpy(),
             soft.cpu().numpy(),
         )
@@ -105,6 +109,7 @@ def image_report(
         "noise_std": [request.noise_std] * count if known else found.noise_std.tolist(),
         "poisson_factor": found.poisson_factor.tolist() if request.noise == "poisson" else [],
         "offset": found.offset.tolist(),
+        "saturation": float(found.ceiling.max()) / (gain if request.gain == "auto" else 1) or None,
         "refinement": ["none" if request.refine == "none" else "admm"] * count,
         "operator_fingerprint": fingerprint,
     }
@@ -152,7 +157,7 @@ def image_report(
             }
         ),
     )
-    black, white = display_span(images, request.pixel_range)
+    black, white = summary.resolved.span(images)
     decoded = (
         (255 * ((draws[:, :DECODED].clip(black, white) - black) / (white - black))).round().astype(np.uint8)
     )

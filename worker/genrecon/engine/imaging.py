@@ -110,17 +110,24 @@ def solve(
         random = torch.Generator(prior.device).manual_seed(stream_seed(request, 2, first))
         guess = None if start is None else _guess(start, some, prior.device)
         adapted, on_more = _adaptation(job, effort, first), lambda factor: _expect(job, factor * job.work)
-        steps = recover(ready.operator, known, readings, settings, random, guess, adapted, on_more)
+        # Clipped lights show that the scene is brighter than its range, which then only clips the result.
+        own = (
+            settings
+            if calibration.highlights is None or settings.fills_range
+            else replace(settings, pixel_range=None)
+        )
+        steps = recover(ready.operator, known, readings, own, random, guess, adapted, on_more)
         if prior.model.generator is None:
             steps = with_coarse_prior(steps, ready.operator, known)
-        recovered = (yield from through(steps, tiles)).cropped(
-            ready.operator.image_shape, request.image_shape
-        )
+        recovered, scene = (yield from through(steps, tiles)), ready.operator.image_shape
+        if calibration.highlights is not None:
+            recovered = calibration.highlights.restored(recovered, scene, settings.pixel_range is not None)
+        recovered = recovered.cropped(scene, request.image_shape)
         if start is None:
-            own = yield from _judged_readings(
+            judgements = yield from _judged_readings(
                 described, readings._replace(target=recovered.target), operators
             )
-            for each, fine in zip(own, recovered.explained[:, 0].tolist(), strict=True):
+            for each, fine in zip(judgements, recovered.explained[:, 0].tolist(), strict=True):
                 verdicts.append(each._replace(explained=each.explained and (fine or each.uniform)))
         soft = torch.zeros_like(recovered.explained[:, 0])
         if start is not None and request.sensing.kind in MAY_BLUR and not ready.operator.multiplexes:

@@ -7,6 +7,7 @@ from torch.nn.functional import max_pool2d
 from genrecon.operators import Operator
 from genrecon.operators.conjugate_gradients import conjugate_gradients
 from genrecon.solvers import faults
+from genrecon.solvers.blindness import local_mean
 from genrecon.solvers.steps import Steps
 
 # The squared gain below which the blur counts as passing nothing.
@@ -19,10 +20,12 @@ LEAST_EXCESS = 0.3
 RINGING, RINGING_SIDE = 0.4, 31
 # Of the brightest pixel: what rounding to 8 bits may leave in a picture that is mostly flat.
 ROUNDING = 0.005
+# Of a window of 3 × 3: more clipped pixels than this are a light.
+PATCH = 0.3
 ITERATIONS = 10
 
 
-def repaired(operator: Operator, pictures: Tensor) -> Steps[tuple[Tensor, Tensor]]:
+def repaired(operator: Operator, pictures: Tensor, clipped: Tensor) -> Steps[tuple[Tensor, Tensor]]:
     """The pictures [images, C, H, W] with those pixels filled in from the others, and which they are.
 
     Leaving them out instead would cost the solver its exact steps.
@@ -39,6 +42,10 @@ def repaired(operator: Operator, pictures: Tensor) -> Steps[tuple[Tensor, Tensor
     impulse[..., impulse.shape[2] // 2, impulse.shape[3] // 2] = 1
     share = unexplained(impulse.flatten(1)).amax().clamp(min=LEAST_SHARE)
     faulty = _faulty(scaled, rest.view_as(scaled).abs() / share)
+    if clipped.any():
+        # The rim of a clipped patch is as sharp.
+        patches = local_mean(clipped.view_as(scaled).float(), 3) > PATCH
+        faulty &= _highest(patches.float(), 5) == 0
     if not faulty.any():
         return pictures, faulty
     free = faulty.flatten(1)

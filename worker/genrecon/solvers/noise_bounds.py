@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 
 from genrecon.operators import Operator
+from genrecon.operators.convolution import Convolution
 from genrecon.solvers import spectrum
+from genrecon.solvers.blur_noise import stopband_noise
 from genrecon.solvers.photons import Light
 from genrecon.solvers.splitting import Problem, normals
 
@@ -29,6 +31,8 @@ LEAST_COLOUR, LEAST_SLOPE = 2.2, 3.5
 HARMLESS = 0.003
 # The squared singular value below which A is blind, and a number of such directions that chance may empty.
 BLIND, FEW_BLIND = 1e-4, 8
+# A camera's noise is at most this many times what it leaves below the second figure. Exact data leave none.
+MOST_COLOURED, STONE_BLIND = 100.0, 1e-7
 
 
 class Floor(NamedTuple):
@@ -82,15 +86,18 @@ class Bounds(NamedTuple):
 def bounds(problem: Problem, known: spectrum.Responses, floor: Floor, probe: Tensor, poisson: bool) -> Bounds:
     """For a nearly direct operator and a `probe` of unit scale."""
     operator = problem.operator
-    most = floor.variance.minimum(_in_blind_spots(problem, probe))
+    most = floor.variance.minimum(_in_blind_spots(problem, probe, BLIND))
     chance = 1 + CHANCE / math.sqrt(operator.m)
     white = (LEAST_COLOUR - chance * floor.colour) / (LEAST_COLOUR - 1)
     white_above = (LEAST_SLOPE - chance * floor.slope) / (LEAST_SLOPE - 1)
     # Where nearly everything is measured the likelihood is too flat to follow, but no band is aliased.
     finest = (known.gain.view(operator.shape[0], -1)[:, -1].mean() / floor.reached).clamp(max=1)
     least = white.maximum(finest**2 * white_above).clamp(min=0) * most
+    if isinstance(operator, Convolution) and not poisson:
+        highest = MOST_COLOURED * _in_blind_spots(problem, probe, STONE_BLIND)
+        least = least.maximum(stopband_noise(operator, problem.target).minimum(highest))
     # Under photon noise, a dark region says nothing of the rest.
-    return Bounds(least, most + torch.inf if poisson else most, finest**3 * most / 2)
+    return Bounds(least, most + torch.inf if poisson else most.maximum(least), finest**3 * most / 2)
 
 
 def most_added(problem: Problem, image: Tensor, light: Light, random: torch.Generator) -> Tensor:
@@ -131,12 +138,12 @@ def _window_means(operator: Operator, images: Tensor, side: int) -> Tensor:
     return torch.nn.functional.avg_pool2d(planes, window, [(each + 1) // 2 for each in window]).flatten(1)
 
 
-def _in_blind_spots(problem: Problem, probe: Tensor) -> Tensor:
+def _in_blind_spots(problem: Problem, probe: Tensor, blind: float) -> Tensor:
     """The energy of the readings that A can hardly give, over that of the `probe`, with a margin."""
-    operator, ridge = problem.operator, torch.full_like(probe[:, :1], BLIND)
+    operator, ridge = problem.operator, torch.full_like(probe[:, :1], blind)
     rest = spectrum.flat_fit(operator, problem.target)[1]
     found, directions = (
-        (BLIND * operator.precondition(each, ridge)).square().sum(1, keepdim=True) for each in (rest, probe)
+        (blind * operator.precondition(each, ridge)).square().sum(1, keepdim=True) for each in (rest, probe)
     )
     directions = directions.clamp(min=1e-6)
     bound: Tensor = 2 * (1 + (FEW_BLIND / directions) ** 3) * found / directions

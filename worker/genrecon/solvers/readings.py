@@ -11,8 +11,9 @@ from torch import Tensor
 from genrecon.operators import Operator
 from genrecon.schema.arrays import Array
 from genrecon.schema.request import Request
-from genrecon.schema.sensing import Convolution, Radon, block_grid
-from genrecon.solvers import faults, hot_pixels, sinogram, spectrum
+from genrecon.solvers import faults, spectrum
+from genrecon.solvers.detectors import mended
+from genrecon.solvers.highlights import Highlights
 from genrecon.solvers.likelihood import Variance
 from genrecon.solvers.recover import Readings
 from genrecon.solvers.steps import Steps
@@ -30,6 +31,7 @@ class Calibration(NamedTuple):
     mean_reading: Array  # less the offset
     flat_top: Array  # the share of readings that lie at a ceiling, and are used all the same
     filled: Array  # the share of readings that were faulty, and are filled in from the others
+    highlights: Highlights | None  # the part of the images that the solver is not given
 
 
 def interpret(
@@ -40,9 +42,6 @@ def interpret(
     known: spectrum.Responses,
 ) -> Steps[tuple[Readings, Calibration]]:
     y, device = request.measurements[images], known.noise.device
-    spec, shape = request.sensing, request.image_shape
-    if isinstance(spec, Radon):
-        y = sinogram.levelled(spec.views(y, shape)).reshape(y.shape)
     offset = np.full(len(y), request.offset if isinstance(request.offset, float) else 0.0)
     gain = request.gain if isinstance(request.gain, float) else 1.0
     folded, noise_gain = to_real(y - offset[:, None])
@@ -53,17 +52,11 @@ def interpret(
     # white.
     averaging = bool(constant.square().mean() < 1e-6)
 
-    filled = torch.zeros_like(target, dtype=torch.bool)
-    at_ceiling = faults.saturated(target, request.pixel_range is not None) if plain else filled
-    unused = at_ceiling & (not averaging)
-    if isinstance(spec, Radon):
-        views = spec.views(y, shape)
-        bins = torch.tensor(sinogram.faulty_bins(views, spec.axis(views.shape[2])), device=device)
-        unused |= bins.expand(views.shape).reshape(y.shape)
-    elif isinstance(spec, Convolution):
-        frame = -1, *block_grid(shape, (1, spec.stride, spec.stride))
-        mended = yield from hot_pixels.repaired(operator, target.view(frame))
-        target, filled = (each.flatten(1) for each in mended)
+    at_ceiling = torch.zeros_like(target, dtype=torch.bool)
+    if plain:
+        at_ceiling = faults.saturated(target, request.pixel_range is not None)
+    target, unused, filled, highlights = yield from mended(operator, target, at_ceiling & averaging)
+    unused = unused | (at_ceiling & (not averaging))
     flat_top = (at_ceiling & ~unused & ~filled).float().mean(1).cpu().numpy()
     if flat_top.any():
         flat_top *= ~_at_white(operator, target, request)
@@ -87,7 +80,7 @@ def interpret(
         target, variance, unused if unused.any() else None, poisson=request.noise == "poisson" and plain
     )
     return readings, Calibration(
-        unit, noise_gain, offset, mean_reading, flat_top, filled.float().mean(1).cpu().numpy()
+        unit, noise_gain, offset, mean_reading, flat_top, filled.float().mean(1).cpu().numpy(), highlights
     )
 
 

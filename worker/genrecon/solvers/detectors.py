@@ -1,0 +1,49 @@
+"""Mends the faults that each kind of detector is known for."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from genrecon.operators import Operator
+from genrecon.operators.convolution import Convolution
+from genrecon.operators.fourier import Fourier
+from genrecon.operators.radon import Radon
+from genrecon.solvers import highlights, hot_pixels, kspace, sinogram
+from genrecon.solvers.highlights import Highlights
+from genrecon.solvers.steps import Steps
+
+
+class Mended(NamedTuple):
+    """The tensors are [rows, m]."""
+
+    target: Tensor
+    unused: Tensor  # bool: faulty, and to be left out
+    filled: Tensor  # bool: faulty, and filled in from the others
+    highlights: Highlights | None = None  # the part of the image that `target` no longer shows
+
+
+def mended(operator: Operator, target: Tensor, clipped: Tensor) -> Steps[Mended]:
+    """`clipped` are the readings that lie at a ceiling, and are not left out."""
+    none = torch.zeros_like(clipped)
+    match operator:
+        case Radon():
+            views = target.view(-1, len(operator.degrees), operator.bins).cpu().numpy()
+            views = sinogram.levelled(views)
+            faulty = torch.tensor(sinogram.faulty_bins(views, operator.centre), device=target.device)
+            return Mended(
+                target.new_tensor(views).view_as(target), faulty.expand(views.shape).reshape_as(target), none
+            )
+        case Fourier():
+            spikes = kspace.spikes(operator, target)
+            return Mended(target * ~spikes, spikes, none)
+        case Convolution():
+            pictures, hot = yield from hot_pixels.repaired(
+                operator, target.view(-1, *operator.output), clipped
+            )
+            target, hot = pictures.flatten(1), hot.flatten(1)
+            if not (clipped := clipped & ~hot).any():
+                return Mended(target, none, hot)
+            target, filled, found = yield from highlights.set_aside(operator, target, clipped)
+            return Mended(target, none, hot | filled, found)
+    return Mended(target, none, none)
