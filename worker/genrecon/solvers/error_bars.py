@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from genrecon.operators import Operator
+from genrecon.operators.convolution import Convolution
 from genrecon.solvers import admm
 from genrecon.solvers.blindness import blindness, contrast, local_mean
 from genrecon.solvers.correction import LEAST_SHARE
@@ -21,6 +22,8 @@ USUAL_DRAWS_LEVEL = 0.17
 DRAWS_WEIGHT, HEAVY_TAILS = 0.4, 1.05
 # Draws stray far too much on images with clean edges, so they count as at most this many times the estimate.
 WIDEST_DRAWS = 1.14
+# Under a blur, the shortest draws stray too little by this share, unless unfinished solves add to them.
+SHORT_DRAWS = 0.35
 # Below the corrector's least share, the error still grows as this power of the shortfall, fitted on Set14.
 GROWTH, WIDEST = 0.2, 2.0
 
@@ -75,10 +78,15 @@ def with_foreseen(operator: Operator, std: Tensor, variance: Tensor, steps: int)
     foreseen = (
         variance.sqrt().view(len(std), -1, *operator.shape[1:]).expand(-1, *operator.image_shape).flatten(1)
     )
-    weight = DRAWS_WEIGHT * min(1.0, steps / FULL_RANGE_STEPS)
-    excess = std.norm(dim=1, keepdim=True) / foreseen.norm(dim=1, keepdim=True)
-    std = std / (excess / WIDEST_DRAWS).clamp(min=1)
-    return HEAVY_TAILS * foreseen.pow(1 - weight).mul(std.pow(weight))
+    length, scatter = min(1.0, steps / FULL_RANGE_STEPS), std.norm(dim=1, keepdim=True) + 1e-30
+    std = std / (scatter / foreseen.norm(dim=1, keepdim=True) / WIDEST_DRAWS).clamp(min=1)
+    weight = DRAWS_WEIGHT * length
+    both = HEAVY_TAILS * foreseen.pow(1 - weight).mul(std.pow(weight))
+    if not isinstance(operator, Convolution) or operator.stride > 1:
+        return both
+    # A sharp kernel amplifies the noise, which the corrector takes for texture, but the draws do not.
+    least = scatter * (1 + SHORT_DRAWS * (1 - length) * operator.direct)
+    return both * (least / both.norm(dim=1, keepdim=True)).clamp(min=1)
 
 
 def with_hidden(operator: Operator, known: Responses, image: Tensor, std: Tensor) -> Steps[Tensor]:
