@@ -1,12 +1,14 @@
 """What the faults of real instruments cost under default settings, beside readings without them."""
 
 import argparse
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import convolve
+from PIL import Image
+from scipy.ndimage import convolve, gaussian_filter
 
 from benchmarks.scenes import operator_for, print_table, psnr, read_pictures, score, with_noise
 from genrecon.engine import Engine
@@ -36,15 +38,45 @@ def blur(scenes: Array) -> Iterator[Case]:
     yield "the same, declared as mirrored", truth, y, sensing | mirror, (kernel,)
     hot = np.random.default_rng(0).random(y.shape) < 0.001
     yield "the same undeclared, and one pixel in 1,000 is hot", truth, np.where(hot, 1, y), sensing, (kernel,)
+    lit = np.where((abs(DOWN + 0.2) < 0.12) & (abs(ACROSS - 0.1) < 0.15), 3, scenes)
+    lit[..., 120:122, 60:62] = 30
+    clipped = (y + convolve(lit - scenes, kernel[None, None])[FRAME]).clip(max=1)
+    yield "a window and a lamp, which the sensor clips", lit[FRAME].clip(max=1), clipped, sensing, (kernel,)
+
+
+def defocus(scenes: Array) -> Iterator[Case]:
+    disc = np.hypot(*np.mgrid[-3:4, -3:4]) < 3.6
+    truth, kernel = scenes[FRAME], disc / disc.sum()
+    sensing, y = (
+        {"kind": "convolution", "kernel": array_id(kernel)},
+        convolve(scenes, kernel[None, None])[FRAME],
+    )
+    yield "defocus", truth, noisy(y), sensing, (kernel,)
+    yield (
+        "saved as a JPEG of quality 75",
+        truth,
+        np.stack([as_jpeg(each) for each in noisy(y)]),
+        sensing,
+        (kernel,),
+    )
+    grain = gaussian_filter(np.random.default_rng(0).normal(size=y.shape), (0, 0, 0.7, 0.7))
+    yield "smoothed noise of 0.01", truth, noisy(y) + 0.01 * grain / grain.std(), sensing, (kernel,)
+
+
+def as_jpeg(picture: Array) -> Array:
+    file = io.BytesIO()
+    Image.fromarray((255 * picture[0].clip(0, 1)).round().astype(np.uint8)).save(file, "JPEG", quality=75)
+    return np.asarray(Image.open(file)) / 255
 
 
 def ct(scenes: Array) -> Iterator[Case]:
     sensing = {"kind": "radon", "angles": list(range(0, 180, 5)), "bins": SIDE}
 
-    def case(name: str, radius: float = 0.45, added: Array | float = 0.0, **geometry: float) -> Case:
+    def case(name: str, radius: float = 0.45, added: Array | float = 0.0, **geometry: Any) -> Case:
         disc = scenes * (np.hypot(DOWN, ACROSS) < radius)
         views = operator_for(sensing | geometry, disc, None).measure(disc).reshape(len(disc), -1, SIDE)
-        return name, disc[FRAME], noisy(views) + views.mean() * added, sensing, ()
+        declared = sensing | {"angles": geometry.get("angles", sensing["angles"])}
+        return name, disc[FRAME], noisy(views) + views.mean() * added, declared, ()
 
     yield case("CT, 36 views")
     yield case("the axis is 2 bins off", centre=SIDE / 2 + 1.5)
@@ -53,6 +85,9 @@ def ct(scenes: Array) -> Iterator[Case]:
     )
     yield case("one bin reads 20% of it too high", added=0.2 * (np.arange(SIDE) == 40))
     yield case("the object is 1.4 times as wide as the detector", radius=0.7)
+    yield case("CT, 180 views", angles=list(range(180)))
+    stripes = np.random.default_rng(0).normal(0, 0.01, SIDE)
+    yield case("each bin is off by 1% of the mean reading", added=stripes, angles=list(range(180)))
 
 
 def mri(scenes: Array) -> Iterator[Case]:
@@ -65,6 +100,22 @@ def mri(scenes: Array) -> Iterator[Case]:
     ):
         y = operator_for(sensing, truth, None, mask).measure(truth * np.exp(1j * phase))
         yield name, truth, noisy(y), sensing, (mask,)
+    spikes = np.isin(np.arange(y.shape[1]), np.random.default_rng(0).integers(y.shape[1], size=3))
+    yield (
+        "and three spikes of a tenth of the echo",
+        truth,
+        noisy(y) + 0.1 * abs(y).max() * spikes,
+        sensing,
+        (mask,),
+    )
+
+
+def single_pixel(scenes: Array) -> Iterator[Case]:
+    truth, sensing, time = scenes[FRAME], {"kind": "hadamard", "order": "sequency"}, np.linspace(0, 1, 4096)
+    signed = operator_for(sensing, truth, len(time)).measure(truth)
+    y = noisy(signed) + signed[:, :1]
+    yield "0/1 Hadamard patterns, 25%", truth, y, sensing, ()
+    yield "the lamp drifts by 1%", truth, y * (1 + 0.01 * (time + np.sin(9 * time) / 2)), sensing, ()
 
 
 def main() -> None:
@@ -80,9 +131,14 @@ def main() -> None:
     ) -> list[object]:
         fields = {"model": "natural", "shape": truth.shape[1:], "sensing": sensing, "seed": 0}
         result = engine.reconstruct(Request(measurements=y.reshape(len(y), -1), **fields), *arrays)
+        if result.summary.resolved.saturation:
+            # What is brighter than white cannot be known, so only the picture is scored.
+            return [name, psnr(result.images.clip(max=1), truth), ""]
         return [name, psnr(result.images, truth), float(np.median(score(result, truth)["ratio"]))]
 
-    rows = (row(*case) for instrument in (blur, ct, mri) for case in instrument(scenes))
+    rows = (
+        row(*case) for instrument in (blur, defocus, ct, mri, single_pixel) for case in instrument(scenes)
+    )
     print_table(["readings", "dB", "estimated / true MSE"], rows)
 
 

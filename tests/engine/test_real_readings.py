@@ -10,8 +10,11 @@ from scipy.ndimage import convolve, gaussian_filter
 
 from genrecon.operators import array_id, build
 from genrecon.schema.request import Request
-from genrecon.solvers import detectors, kspace, sinogram
+from genrecon.solvers import kspace, sinogram
 from genrecon.solvers.blur_noise import stopband_noise
+from genrecon.solvers.drift import drift
+from genrecon.solvers.highlights import set_aside
+from genrecon.solvers.spectrum import responses
 from genrecon.solvers.steps import run
 from tests.engine.test_any_size import KERNEL, codes, noisy, photograph, solved
 from tests.engine.test_unusual_scenes import BRIEF, stars
@@ -114,8 +117,10 @@ def test_clipped_lights_do_not_ring(engine, pixel_range):
 def test_a_white_that_is_the_scenes_own_is_left_as_it_is(kernel, image):
     operator = build(spec_of({"kind": "convolution", "kernel": array_id(kernel)}), (1, 48, 48), None, kernel)
     y = noisy(0.005)(operator.measure(1.0 * image)).clip(max=1)
-    found = run(detectors.mended(operator.to(CPU), torch.tensor(y / operator.scale), torch.tensor(y == 1)))
-    assert (y == 1).sum() > 40 and found.highlights is None and not found.filled.any()
+    _, filled, found = run(
+        set_aside(operator.to(CPU), torch.tensor(y / operator.scale), torch.tensor(y == 1))
+    )
+    assert (y == 1).sum() > 40 and found is None and not filled.any()
 
 
 def smoothed(y):
@@ -151,6 +156,17 @@ def test_the_stopband_shows_no_more_noise_than_there_is(kernel, noise):
     y = torch.tensor(noisy(noise)(operator.measure(images)), dtype=torch.float32)
     found = stopband_noise(operator.to(CPU), y).sqrt()
     assert found.max() < 1.3 * noise and found[0] >= 0.7 * noise
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("effort", ["fast", "normal"])
+def test_the_error_bars_hold_under_a_sharp_kernel(engine, effort):
+    image = photograph(1, 96, 96)
+    sensing = {"kind": "convolution", "kernel": array_id(DISC), "boundary": "reflect"}
+    y = noisy(0.002)(convolve(image, DISC[None, None])).ravel()
+    fields = {"model": "natural", "shape": (1, 96, 96), "effort": effort, "seed": 0}
+    result = engine.reconstruct(Request(measurements=y, sensing=sensing, **fields), DISC)
+    assert 0.5 < result.summary.diagnostics[0].estimated_mse / np.mean((result.images - image) ** 2) < 2
 
 
 def test_an_exact_blur_is_found_to_have_no_noise(engine):
@@ -204,10 +220,54 @@ def test_a_scanners_faults_cost_next_to_nothing(engine):
 
 
 @pytest.mark.slow
+def test_faint_stripes_in_a_sinogram_make_no_strong_rings(engine):
+    scan = SCAN | {"angles": list(range(0, 180, 2))}
+    y = noisy(0.1)(build(spec_of(scan), (1, 48, 48)).measure(SLICE)).reshape(1, 90, 48)
+    stripes = np.random.default_rng(0).normal(0, 0.5, 48)
+    left = sinogram.without_stripes(y + stripes, np.array(scan["angles"]), 23.5) - y
+    assert np.diff(left).std() < 0.6 * np.diff(stripes).std()
+    assert psnr(recovered(engine, y + stripes, scan).images, SLICE) > 27
+
+
+@pytest.mark.slow
 def test_an_object_may_be_wider_than_the_detector(engine):
     wide = SCENE * (np.hypot(*np.mgrid[:80, :80] - 39.5) < 33)
     assert psnr(recovered(engine, views(wide), SCAN).images, wide[FRAME]) > 18
     assert psnr(solved(engine, SCENE[FRAME], SCAN, None, **BRIEF).images, SCENE[FRAME]) > 28
+
+
+@pytest.mark.parametrize("kind", ["hadamard", "bernoulli"])
+def test_a_drifting_lamp_is_found(kind):
+    operator = build(
+        spec_of({"kind": kind} | ({"seed": 1} if kind == "bernoulli" else {})), (1, 32, 32), 1000
+    )
+    patterns, time = 1.0 * (operator.matrix() > 0), np.linspace(0, 1, 1000)
+    operator = build(spec_of({"kind": "matrix", "id": array_id(patterns)}), (1, 32, 32), None, patterns)
+    y, lamp = operator.measure(photograph(1, 32, 32)), 0.03 * (time + np.sin(9 * time))
+    operator = operator.to(CPU)
+    target = torch.tensor(np.concatenate([y, y * (1 + lamp)]))
+    none, found = drift(operator, run(responses(operator, CPU)), target).numpy() / np.median(y)
+    assert not none.any() and np.std(found - lamp) < 0.15 * np.std(lamp)
+
+
+def test_patterns_that_change_slowly_show_no_drift():
+    patterns = (
+        gaussian_filter(np.random.default_rng(0).normal(size=(600, 32, 32)), (5, 1, 1)).reshape(600, -1) ** 2
+    )
+    operator = build(spec_of({"kind": "matrix", "id": array_id(patterns)}), (1, 32, 32), None, patterns)
+    y, operator = operator.measure(photograph(1, 32, 32)), operator.to(CPU)
+    assert not drift(operator, run(responses(operator, CPU)), torch.tensor(y)).any()
+
+
+@pytest.mark.slow
+def test_a_drifting_lamp_costs_little(engine):
+    image, sensing = photograph(1, 64, 64), {"kind": "hadamard", "order": "sequency"}
+    y = build(spec_of(sensing), (1, 64, 64), 1200).measure(image)
+    steady, drifting = (
+        psnr(recovered(engine, (y + y[0, 0]) * lamp, sensing, shape=(1, 64, 64)).images, image)
+        for lamp in (1, 1 + 0.02 * np.sin(np.arange(1200) / 200))
+    )
+    assert drifting > steady - 1.5
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -229,5 +289,6 @@ def test_the_axis_is_found_unless_it_is_the_middle(seed):
 def test_a_sound_scan_is_left_as_it_is(image, bins):
     sound = views(1.0 * image, bins=bins)
     np.testing.assert_allclose(sinogram.levelled(sound), sound, atol=1e-9)
+    np.testing.assert_array_equal(sinogram.without_stripes(sound, ANGLES, (bins - 1) / 2), sound)
     assert not sinogram.faulty_bins(sound, (bins - 1) / 2).any()
     assert sinogram.rotation_axis(sound, ANGLES) is None

@@ -123,6 +123,12 @@ def _filtered(planes: Batch, transfer: Batch) -> Batch:
     return xp.fft.irfftn(xp.fft.rfftn(planes, axes=AXES) * transfer, s=tuple(planes.shape[2:]), axes=AXES)
 
 
+def is_even(kernel: Array) -> bool:
+    """Whether [C, h, w] is its own mirror image, both down and across."""
+    centred = np.pad(kernel, [(0, 0), *((0, 1 - size % 2) for size in kernel.shape[1:])])
+    return all(np.allclose(centred, np.flip(centred, axis), 0, 1e-7 * abs(kernel).max()) for axis in (1, 2))
+
+
 def convolution(spec: sensing.Convolution, shape: Shape, given: Array) -> Convolution:
     return _convolution(
         shape, np.array(given, dtype=np.float64, ndmin=3), spec.boundary or "reflect", spec.stride
@@ -144,9 +150,5 @@ def _convolution(shape: Shape, kernel: Array, boundary: str, stride: int) -> Con
     if boundary == "circular":
         diagonal = shape[1] % stride == shape[2] % stride == 0
     else:
-        centred = np.pad(kernel, [(0, 0), *((0, 1 - size % 2) for size in kernel.shape[1:])])
-        even = all(
-            np.allclose(centred, np.flip(centred, axis), 0, 1e-7 * abs(kernel).max()) for axis in (1, 2)
-        )
-        diagonal = boundary == "reflect" and stride == 1 and even
+        diagonal = boundary == "reflect" and stride == 1 and is_even(kernel)
     return Convolution(shape, kernel / scale, sources, inside, boundary, stride, diagonal, scale=scale)

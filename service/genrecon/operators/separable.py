@@ -70,7 +70,7 @@ class _BlockMeans(Separable):
         return xp.reshape(spread, (count, *self.shape[1:]))
 
 
-class _Walsh(Separable):
+class Walsh(Separable):
     @cached_property
     def has_spectral_gaps(self) -> bool:
         """Whether any of the 4 × 4 coarsest patterns is missing, as under a random or the natural order."""
@@ -140,7 +140,7 @@ def hadamard(spec: Hadamard, shape: Shape, m: int) -> Separable:
     shown = positions((1, rows, columns), spec.layout)[shown]
     picks = np.arange(channels)[:, None] * rows * columns + shown
     norm = math.sqrt(rows * columns)
-    return _Walsh(
+    return Walsh(
         shape,
         sylvester(rows)[:, :height] / math.sqrt(rows),
         sylvester(columns)[:, :width] / math.sqrt(columns),

@@ -11,6 +11,7 @@ from genrecon.engine.job import JobSteps
 from genrecon.engine.operators import Description, Operators
 from genrecon.operators import Operator
 from genrecon.operators.base import Margins
+from genrecon.operators.convolution import is_even
 from genrecon.schema.arrays import Array, Upload, dense
 from genrecon.schema.request import Request
 from genrecon.schema.sensing import Convolution, Radon
@@ -58,11 +59,13 @@ def margins(request: Request, arrays: tuple[Upload, ...], operators: Operators) 
     y = max(request.measurements, key=np.std)  # The first image may be blank.
     target = torch.tensor(y / (abs(y).max() or 1), dtype=torch.float32, device=operators.device)[None]
     if isinstance(request.sensing, Convolution):
-        ready, _ = yield from operators.prepared(Description.of(request, arrays))
-        if _inverts(ready.operator, target):
-            return 0, 0
-        kernel = abs(np.array(dense(arrays[0]), float, ndmin=3))
-        return min(widest[0], _reach(kernel.sum((0, 2)))), min(widest[1], _reach(kernel.sum((0, 1))))
+        kernel = np.array(dense(arrays[0]), float, ndmin=3)
+        if request.sensing.stride == 1 and is_even(kernel):
+            ready, _ = yield from operators.prepared(Description.of(request, arrays))
+            if _inverts(ready.operator, target):
+                return 0, 0
+        down, across = (_reach(abs(kernel).sum((0, axis))) for axis in (2, 1))
+        return min(widest[0], down), min(widest[1], across)
     # The detector may have missed no more than the image's corners, as in a simulation.
     misfits = []
     for each in ((0, 0), widest):
@@ -75,8 +78,6 @@ def margins(request: Request, arrays: tuple[Upload, ...], operators: Operators) 
 
 def _inverts(operator: Operator, target: Tensor) -> bool:
     """Whether the inverse filter gives a sane image, which takes the right boundary and next to no noise."""
-    if not operator.direct:
-        return False
     _, rest = spectrum.flat_fit(operator, target)
     images = torch.cat(
         [operator.adjoint(operator.precondition(rest, rest.new_full((1, 1), each))) for each in RIDGES]

@@ -6,11 +6,15 @@ import torch
 from torch import Tensor
 
 from genrecon.operators import Operator
+from genrecon.operators.blocks import Blocks
 from genrecon.operators.convolution import Convolution
 from genrecon.operators.fourier import Fourier
 from genrecon.operators.radon import Radon
+from genrecon.operators.separable import Walsh
 from genrecon.solvers import highlights, hot_pixels, kspace, sinogram
+from genrecon.solvers.drift import drift
 from genrecon.solvers.highlights import Highlights
+from genrecon.solvers.spectrum import Responses
 from genrecon.solvers.steps import Steps
 
 
@@ -23,13 +27,15 @@ class Mended(NamedTuple):
     highlights: Highlights | None = None  # the part of the image that `target` no longer shows
 
 
-def mended(operator: Operator, target: Tensor, clipped: Tensor) -> Steps[Mended]:
+def mended(operator: Operator, known: Responses, target: Tensor, clipped: Tensor) -> Steps[Mended]:
     """`clipped` are the readings that lie at a ceiling, and are not left out."""
     none = torch.zeros_like(clipped)
     match operator:
         case Radon():
             views = target.view(-1, len(operator.degrees), operator.bins).cpu().numpy()
-            views = sinogram.levelled(views)
+            views = sinogram.without_stripes(
+                sinogram.levelled(views), operator.degrees.cpu().numpy(), operator.centre
+            )
             faulty = torch.tensor(sinogram.faulty_bins(views, operator.centre), device=target.device)
             return Mended(
                 target.new_tensor(views).view_as(target), faulty.expand(views.shape).reshape_as(target), none
@@ -46,4 +52,6 @@ def mended(operator: Operator, target: Tensor, clipped: Tensor) -> Steps[Mended]
                 return Mended(target, none, hot)
             target, filled, found = yield from highlights.set_aside(operator, target, clipped)
             return Mended(target, none, hot | filled, found)
+        case Walsh() | Blocks(grid=(1, 1, 1)):
+            return Mended(target - drift(operator, known, target), none, none)
     return Mended(target, none, none)

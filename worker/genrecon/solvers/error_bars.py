@@ -81,12 +81,12 @@ def with_foreseen(operator: Operator, std: Tensor, variance: Tensor, steps: int)
     length, scatter = min(1.0, steps / FULL_RANGE_STEPS), std.norm(dim=1, keepdim=True) + 1e-30
     std = std / (scatter / foreseen.norm(dim=1, keepdim=True) / WIDEST_DRAWS).clamp(min=1)
     weight = DRAWS_WEIGHT * length
-    both = HEAVY_TAILS * foreseen.pow(1 - weight).mul(std.pow(weight))
+    both: Tensor = HEAVY_TAILS * foreseen.pow(1 - weight).mul(std.pow(weight))
     if not isinstance(operator, Convolution) or operator.stride > 1:
         return both
     # A sharp kernel amplifies the noise, which the corrector takes for texture, but the draws do not.
     least = scatter * (1 + SHORT_DRAWS * (1 - length) * operator.direct)
-    return both * (least / both.norm(dim=1, keepdim=True)).clamp(min=1)
+    return both.mul((least / both.norm(dim=1, keepdim=True)).clamp(min=1))
 
 
 def with_hidden(operator: Operator, known: Responses, image: Tensor, std: Tensor) -> Steps[Tensor]:

@@ -55,7 +55,7 @@ def interpret(
     at_ceiling = torch.zeros_like(target, dtype=torch.bool)
     if plain:
         at_ceiling = faults.saturated(target, request.pixel_range is not None)
-    target, unused, filled, highlights = yield from mended(operator, target, at_ceiling & averaging)
+    target, unused, filled, highlights = yield from mended(operator, known, target, at_ceiling & averaging)
     unused = unused | (at_ceiling & (not averaging))
     flat_top = (at_ceiling & ~unused & ~filled).float().mean(1).cpu().numpy()
     if flat_top.any():

@@ -1,11 +1,13 @@
-"""What a sinogram shows of the scanner: its axis, a drifting source, faulty bins and too narrow a detector.
+"""What a sinogram shows of the scanner: its axis, a drifting source, stripes and too narrow a detector.
 
 Each rests on something that all projections of one object share, so none needs an image. `views` is
 [slices, views, bins].
 """
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, minimum_filter1d
+from scipy.ndimage import map_coordinates, maximum_filter1d, minimum_filter1d
+from scipy.sparse import diags_array
+from scipy.sparse.linalg import spsolve
 
 from genrecon.schema.arrays import Array
 
@@ -17,6 +19,10 @@ EDGE = 0.3
 FEWEST = 8
 # How many times the noise, and any peak on the other side of the axis, a faulty bin is off by.
 HARMFUL = 3.0
+# Stripes are believed if their peaks are this many times the error.
+STRIPED = 2.5
+# The mean resultant length of the views' directions, above which the object's features pass for stripes.
+MOST_ALIKE = 0.45
 # In bins: the least shift of the axis that matters.
 LEAST_SHIFT = 0.05
 # Of the fit of the axis. Views over less than 100° give more, and a clipped rim then passes for a shift.
@@ -36,7 +42,7 @@ def rotation_axis(views: Array, degrees: Array) -> float | None:
     if min(count, bins) < FEWEST or is_truncated(views):
         return None
     whole = levelled(views.mean(0, keepdims=True))
-    peaks, lone = _stripes(whole)
+    peaks, lone, _ = _stripes(whole)
     whole = (whole - peaks * lone)[0]
     air = (whole.std(0) <= 1.5 * _noise(whole)) & (abs(whole.mean(0)) <= EDGE * abs(whole).mean())
     outside = np.minimum.accumulate(air) | np.minimum.accumulate(air[::-1])[::-1]
@@ -64,24 +70,45 @@ def levelled(views: Array) -> Array:
     return np.asarray(views - (drifts[:, None] * drift)[:, :, None])
 
 
+def without_stripes(views: Array, degrees: Array, centre: float) -> Array:
+    """Less the Wiener estimate of each bin's own offset, which the flat field left and which would be a ring.
+
+    The object's own rings show on both sides of the axis, so the stripes' size comes from the difference.
+    """
+    if min(views.shape[1:]) < FEWEST or abs(np.exp(2j * np.radians(degrees)).mean()) > MOST_ALIKE:
+        return views
+    bins, (peaks, _, errors) = np.arange(views.shape[2]), _stripes(views)
+    curvature = diags_array([-0.5, 1, -0.5], offsets=[0, 1, 2], shape=(len(bins) - 2, len(bins)))
+    offsets = np.zeros_like(peaks)
+    for offset, (peak,), (error,) in zip(offsets, peaks, errors, strict=True):
+        opposite = map_coordinates(peak, [2 * centre - bins], order=5)
+        # A difference's median size is 0.67 times its standard deviation, which is √2 times a peak's.
+        size, even = (np.median(abs(peak + sign * opposite)) / 0.954 for sign in (-1, 1))
+        if size > max(STRIPED * np.median(error), even / 2):
+            objects = 2 * error**2 + 2 * (peak * opposite - 2 * size**2).clip(min=0)
+            system = curvature @ curvature.T + diags_array(1.5 * objects[1:-1] / size**2)
+            offset += curvature.T @ spsolve(system.tocsc(), peak[1:-1])
+    return np.asarray(views - offsets)
+
+
 def faulty_bins(views: Array, centre: float) -> Array:
     """[slices, 1, bins], bool. A thin tube around the axis looks the same, but on both sides of it."""
-    bins, (peaks, lone) = np.arange(views.shape[2]), _stripes(views)
+    bins, (peaks, lone, _) = np.arange(views.shape[2]), _stripes(views)
     nearby = maximum_filter1d(abs(peaks), 3)
     opposite = np.rint(2 * centre - bins).astype(int).clip(0, bins[-1])
     return np.asarray(lone & (abs(peaks) > HARMFUL * np.maximum(nearby[:, :, opposite], _noise(views))))
 
 
-def _stripes(views: Array) -> tuple[Array, Array]:
-    """[slices, 1, bins] each: a bin's usual excess over its two neighbours, and whether it alone is off."""
+def _stripes(views: Array) -> tuple[Array, Array, Array]:
+    """[slices, 1, bins] each: a bin's usual excess over its neighbours, if it alone is off, and its error."""
     peaks = -np.diff(np.pad(views, ((0, 0), (0, 0), (1, 1)), "reflect"), 2) / 2
     usual = np.median(peaks, 1, keepdims=True)
     error = 1.86 * np.median(abs(peaks - usual), 1, keepdims=True) / np.sqrt(views.shape[1])
-    error = np.maximum(error, np.median(error, 2, keepdims=True)) + 1e-3 * abs(views).mean()
-    lone = (abs(usual) > CLEAR * error) & (min(views.shape[1:]) >= FEWEST)
+    error = np.maximum(error, np.median(error, 2, keepdims=True))
+    lone = (abs(usual) > CLEAR * (error + 1e-3 * abs(views).mean())) & (min(views.shape[1:]) >= FEWEST)
     for side in (-1, 1):
         lone &= abs(np.roll(usual, side, 2) + usual / 2) < abs(usual) / 4
-    return usual, lone
+    return usual, lone, error + 1e-4 * abs(views).mean()
 
 
 def _noise(views: Array) -> float:
