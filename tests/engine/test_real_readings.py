@@ -76,6 +76,7 @@ def test_hot_and_dead_pixels_are_filled_in(engine, kernel):
     clean, mended = deblurred(engine, SCENE, kernel), deblurred(engine, SCENE, kernel, faulty)
     assert psnr(mended.images, SCENE[FRAME]) > psnr(clean.images, SCENE[FRAME]) - 0.3
     assert codes(mended) == ["readings_left_out"] and not codes(clean)
+    assert mended.summary.resolved.saturation is None
 
 
 @pytest.mark.slow

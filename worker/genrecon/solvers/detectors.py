@@ -44,13 +44,12 @@ def mended(operator: Operator, known: Responses, target: Tensor, clipped: Tensor
             spikes = kspace.spikes(operator, target)
             return Mended(target * ~spikes, spikes, none)
         case Convolution():
-            pictures, hot = yield from hot_pixels.repaired(
-                operator, target.view(-1, *operator.output), clipped
-            )
+            lights = hot_pixels.in_patches(clipped.view(-1, *operator.output))
+            pictures, hot = yield from hot_pixels.repaired(operator, target.view_as(lights), lights)
             target, hot = pictures.flatten(1), hot.flatten(1)
-            if not (clipped := clipped & ~hot).any():
+            if not lights.any():
                 return Mended(target, none, hot)
-            target, filled, found = yield from highlights.set_aside(operator, target, clipped)
+            target, filled, found = yield from highlights.set_aside(operator, target, lights.flatten(1))
             return Mended(target, none, hot | filled, found)
         case Walsh() | Blocks(grid=(1, 1, 1)):
             return Mended(target - drift(operator, known, target), none, none)

@@ -25,7 +25,14 @@ PATCH = 0.3
 ITERATIONS = 10
 
 
-def repaired(operator: Operator, pictures: Tensor, clipped: Tensor) -> Steps[tuple[Tensor, Tensor]]:
+def in_patches(clipped: Tensor) -> Tensor:
+    """[images, C, H, W], bool: the clipped pixels that are part of a light, and no lone hot ones."""
+    if not clipped.any():
+        return clipped
+    return clipped & (_highest(local_mean(clipped.float(), 3), 3) > PATCH)
+
+
+def repaired(operator: Operator, pictures: Tensor, lights: Tensor) -> Steps[tuple[Tensor, Tensor]]:
     """The pictures [images, C, H, W] with those pixels filled in from the others, and which they are.
 
     Leaving them out instead would cost the solver its exact steps.
@@ -42,10 +49,8 @@ def repaired(operator: Operator, pictures: Tensor, clipped: Tensor) -> Steps[tup
     impulse[..., impulse.shape[2] // 2, impulse.shape[3] // 2] = 1
     share = unexplained(impulse.flatten(1)).amax().clamp(min=LEAST_SHARE)
     faulty = _faulty(scaled, rest.view_as(scaled).abs() / share)
-    if clipped.any():
-        # The rim of a clipped patch is as sharp.
-        patches = local_mean(clipped.view_as(scaled).float(), 3) > PATCH
-        faulty &= _highest(patches.float(), 5) == 0
+    if lights.any():
+        faulty &= _highest(lights.float(), 5) == 0  # The rim of a clipped light is as sharp.
     if not faulty.any():
         return pictures, faulty
     free = faulty.flatten(1)
