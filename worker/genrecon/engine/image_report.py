@@ -44,6 +44,7 @@ class Found(NamedTuple):
         if ready.operator.is_complex:
             image, draws = (torch.complex(*each.chunk(2, -1)) for each in (image, draws))
         variance = recovered.scale[:, 0].cpu().numpy() * (calibration.unit / calibration.noise_gain) ** 2
+        lights = calibration.highlights
         return cls(
             image.cpu().numpy(),
             std.cpu().numpy(),
@@ -54,9 +55,7 @@ class Found(NamedTuple):
             calibration.offset,
             recovered.unused[:, 0].cpu().numpy() + calibration.filled,
             calibration.flat_top,
-            0 * variance
-            if calibration.highlights is None
-            else calibration.highlights.ceiling[:, 0].cpu().numpy(),
+            0 * variance if lights is None else lights.ceiling[:, 0].cpu().numpy(),
             recovered.in_range[:, 0].cpu().numpy(),
             soft.cpu().numpy(),
         )

@@ -110,18 +110,16 @@ def solve(
         random = torch.Generator(prior.device).manual_seed(stream_seed(request, 2, first))
         guess = None if start is None else _guess(start, some, prior.device)
         adapted, on_more = _adaptation(job, effort, first), lambda factor: _expect(job, factor * job.work)
-        # Clipped lights show that the scene is brighter than its range, which then only clips the result.
-        own = (
-            settings
-            if calibration.highlights is None or settings.fills_range
-            else replace(settings, pixel_range=None)
-        )
+        lights, own = calibration.highlights, settings
+        if lights is not None and not settings.fills_range:
+            # The scene is brighter than its range, which then only clips the result.
+            own = replace(settings, pixel_range=None)
         steps = recover(ready.operator, known, readings, own, random, guess, adapted, on_more)
         if prior.model.generator is None:
             steps = with_coarse_prior(steps, ready.operator, known)
         recovered, scene = (yield from through(steps, tiles)), ready.operator.image_shape
-        if calibration.highlights is not None:
-            recovered = calibration.highlights.restored(recovered, scene, settings.pixel_range is not None)
+        if lights is not None:
+            recovered = lights.restored(recovered, scene, settings.pixel_range is not None)
         recovered = recovered.cropped(scene, request.image_shape)
         if start is None:
             judgements = yield from _judged_readings(

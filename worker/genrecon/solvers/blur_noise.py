@@ -30,28 +30,22 @@ STRONG, UNEVEN = 0.02, 9.0
 
 def stopband_noise(operator: Convolution, target: Tensor) -> Tensor:
     """[rows, 1]: the most variance in any ring that the image cannot account for, which may be none."""
-    if operator.stride > 1 or min(operator.output[1:]) < FEWEST:
+    height, width = operator.output[1:]
+    if operator.stride > 1 or min(height, width) < max(FEWEST, *operator.kernel.shape[1:]):
         return torch.zeros_like(target[:, :1])
-    pictures = spectrum.opponent(target.view(-1, *operator.output))[:, 0]
+    pictures, device = spectrum.opponent(target.view(-1, *operator.output))[:, 0], target.device
     seen, gain, leakage = _spectra(operator.kernel, pictures)
-    (height, width), device = pictures.shape[1:], target.device
-    angle = torch.atan2(
-        torch.fft.fftfreq(height, device=device)[:, None], torch.fft.rfftfreq(width, device=device)
-    )
-    ring = (2 * RINGS * spectrum.frequencies(height, width, device)).round().flatten().long()
-    sector = (SECTORS * angle / math.pi).round().flatten().long() % SECTORS
+    down, across = torch.fft.fftfreq(height, device=device), torch.fft.rfftfreq(width, device=device)
+    ring = (2 * RINGS * torch.hypot(down[:, None], across)).round().flatten().long()
+    sector = (SECTORS / math.pi * torch.atan2(down[:, None], across)).round().flatten().long() % SECTORS
+
+    def pooled(values: Tensor) -> Tensor:
+        cells = scatter_add(values * gain, ring * SECTORS + sector, 2 * RINGS * SECTORS)
+        return avg_pool2d(cells.view(len(values), -1, SECTORS), (3, 1), 1)
+
     # The image's power in each sector of three rings, by least squares. Any noise makes it too high.
-    fit, weight = (
-        avg_pool2d(
-            scatter_add(each * gain, ring * SECTORS + sector, 2 * RINGS * SECTORS).view(
-                len(each), -1, SECTORS
-            ),
-            (3, 1),
-            1,
-        )
-        for each in (seen, gain[None])
-    )
-    image, found, levels = fit / weight.clamp(min=1e-20), [0 * seen[:, 0]], [seen[:, 0] + math.inf]
+    image = pooled(seen) / pooled(gain[None]).clamp(min=1e-20)
+    found, levels = [0 * seen[:, 0]], [seen[:, 0] + math.inf]
     for index in range(2, RINGS + 1):
         members = (ring == index).nonzero()[:, 0]
         blind = members[gain[members].argsort()[: max(FEWEST, round(BLINDEST * len(members)))]]
@@ -82,8 +76,5 @@ def _spectra(kernel: Tensor, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         torch.hypot(*torch.gradient(each, dim=(-2, -1))).square() for each in (pictures, window)
     )
     on_slopes, inside = ((detail * each).sum((1, 2)) / each.sum() for each in (slopes, window.square()))
-    return (
-        seen.flatten(1),
-        torch.fft.rfft2(gain * lags).real.flatten(),
-        (on_slopes / (inside + 1e-30)).clamp(min=1),
-    )
+    leakage = (on_slopes / (inside + 1e-30)).clamp(min=1)
+    return seen.flatten(1), torch.fft.rfft2(gain * lags).real.flatten(), leakage

@@ -32,14 +32,11 @@ def mended(operator: Operator, known: Responses, target: Tensor, clipped: Tensor
     none = torch.zeros_like(clipped)
     match operator:
         case Radon():
-            views = target.view(-1, len(operator.degrees), operator.bins).cpu().numpy()
-            views = sinogram.without_stripes(
-                sinogram.levelled(views), operator.degrees.cpu().numpy(), operator.centre
-            )
+            views = sinogram.levelled(target.view(-1, len(operator.degrees), operator.bins).cpu().numpy())
+            views = sinogram.without_stripes(views, operator.degrees.cpu().numpy(), operator.centre)
             faulty = torch.tensor(sinogram.faulty_bins(views, operator.centre), device=target.device)
-            return Mended(
-                target.new_tensor(views).view_as(target), faulty.expand(views.shape).reshape_as(target), none
-            )
+            unused = faulty.expand(views.shape).reshape_as(target)
+            return Mended(target.new_tensor(views).view_as(target), unused, none)
         case Fourier():
             spikes = kspace.spikes(operator, target)
             return Mended(target * ~spikes, spikes, none)

@@ -57,10 +57,8 @@ def _walks(readings: Tensor) -> tuple[Tensor, Tensor]:
     design = waves / error[:, :, None]
     left, singular, right = torch.linalg.svd(design - constant @ (constant.mT @ design), full_matrices=False)
     shown = (level / error)[:, None] @ left
-    ratios = (
-        torch.logspace(-1, 6, 29, device=readings.device)[:, None]
-        * (singular / singular[:, :1])[:, None] ** 2
-    )
+    sizes = torch.logspace(-1, 6, 29, device=readings.device)
+    ratios = sizes[:, None] * (singular / singular[:, :1])[:, None] ** 2
     evidence, best = ((shown**2 * ratios / (1 + ratios) - ratios.log1p()).sum(2) / 2).max(1, keepdim=True)
     ratio = ratios.take_along_dim(best[:, :, None], 1)
     walk = (shown * ratio / (1 + ratio) / singular[:, None]) @ right @ waves.T

@@ -68,10 +68,8 @@ def set_aside(
     size = unit.float()[:, :, None, None] / gain
     excess, unseen = (size * (image - 1).relu() * (lost > LEAST_LOST)).flatten(1), UNSEEN * size * lost**2
     # Filled in with no noise, a large light would pass for proof that the picture has none.
-    filling = (blurred - 1).relu() + noise * normals(
-        blurred[:1], torch.Generator(target.device).manual_seed(0)
-    )
-    target = target + clipped * unit * filling - operator.forward(excess)
+    grain = noise * normals(blurred[:1], torch.Generator(target.device).manual_seed(0))
+    target = target + clipped * unit * ((blurred - 1).relu() + grain) - operator.forward(excess)
     ceiling = (black + unit) / gain.mean() * clipped.any(1, keepdim=True)
     return target, clipped, Highlights(excess, unseen.flatten(1), ceiling)
 
