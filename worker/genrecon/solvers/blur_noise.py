@@ -36,7 +36,7 @@ def stopband_noise(operator: Convolution, target: Tensor) -> Tensor:
     pictures, device = spectrum.opponent(target.view(-1, *operator.output))[:, 0], target.device
     seen, gain, leakage = _spectra(operator.kernel, pictures)
     down, across = torch.fft.fftfreq(height, device=device), torch.fft.rfftfreq(width, device=device)
-    ring = (2 * RINGS * torch.hypot(down[:, None], across)).round().flatten().long()
+    ring = (2 * RINGS * spectrum.frequencies(height, width, device)).round().flatten().long()
     sector = (SECTORS / math.pi * torch.atan2(down[:, None], across)).round().flatten().long() % SECTORS
 
     def pooled(values: Tensor) -> Tensor:

@@ -23,9 +23,11 @@ MOST_CONTRAST = 0.1
 
 def drift(operator: Operator, known: spectrum.Responses, target: Tensor) -> Tensor:
     """[rows, m]; zero unless it is clear, and the scene alone cannot change the readings so slowly."""
+    if operator.m < SHORTEST * FEWEST_SPELLS:
+        return 0 * target
     middle = target.median(1, keepdim=True).values
     steady = (target - middle).abs().median(1, keepdim=True).values < MOST_CONTRAST * middle.abs()
-    if operator.m < SHORTEST * FEWEST_SPELLS or not steady.any():
+    if not steady.any():
         return 0 * target
     unit = middle.where(steady, 1)
     rest = spectrum.flat_fit(operator, (target / unit).float())[1]

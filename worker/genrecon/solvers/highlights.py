@@ -83,13 +83,14 @@ def _rough(
     """
     grid, transfer = tuple(operator.sources.shape), operator.transfer / gain
     given, exact, bound = (operator.on_grid(each) for each in (readings, ~clipped, clipped))
-    trust, count = (exact | bound) / (1 + BLUR_PENALTY), exact.sum((1, 2, 3), keepdim=True)
+    read = exact | bound
+    trust, count = read / (1 + BLUR_PENALTY), exact.sum((1, 2, 3), keepdim=True)
     impulse = torch.zeros_like(given[:1, :1])
     impulse[..., 0, 0] = 1
     pull = transfer.conj() * (BLUR_PENALTY / IMAGE_PENALTY)
     inverse = 1 / (pull * transfer + torch.fft.rfft2(_parts_adjoint(_parts(impulse)))).real
     # Each split variable is held as what its proximal step is given, and what that gives.
-    blur_in = blur_out = given.where(exact | bound, readings.mean(1)[:, None, None, None])
+    blur_in = blur_out = given.where(read, readings.mean(1)[:, None, None, None])
     sides = operator.kernel.shape[1:]
     parts_in = parts_out = _parts(blur_in.roll([-(side // 2) for side in sides], (2, 3)))
     for _ in range(iterations):

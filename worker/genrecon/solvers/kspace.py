@@ -39,10 +39,10 @@ def spikes(operator: Fourier, target: Tensor) -> Tensor:
     central = (down.minimum(height - down) <= COARSE * height) & (
         across.minimum(width - across) <= COARSE * width
     )
-    found: Tensor = size > LONE * second[:, picks] + ROUNDING * (size * central).amax(1, keepdim=True)
+    peak, echo = (size * central).max(1, keepdim=True)
+    found: Tensor = size > LONE * second[:, picks] + ROUNDING * peak
     found &= in_line.flatten()[picks] & ~central
     if found.any():
-        echo = (size * central).argmax(1, keepdim=True)
         twins = (2 * down[echo] - down) % height * width + (2 * across[echo] - across) % width
         twinned = found & (size < ABOVE_TWIN * largest.maximum(grid).gather(1, twins))
         found &= ~twinned

@@ -86,7 +86,8 @@ class Bounds(NamedTuple):
 def bounds(problem: Problem, known: spectrum.Responses, floor: Floor, probe: Tensor, poisson: bool) -> Bounds:
     """For a nearly direct operator and a `probe` of unit scale."""
     operator = problem.operator
-    most = floor.variance.minimum(_in_blind_spots(problem, probe, BLIND))
+    rest = spectrum.flat_fit(operator, problem.target)[1]
+    most = floor.variance.minimum(_in_blind_spots(operator, rest, probe, BLIND))
     chance = 1 + CHANCE / math.sqrt(operator.m)
     white = (LEAST_COLOUR - chance * floor.colour) / (LEAST_COLOUR - 1)
     white_above = (LEAST_SLOPE - chance * floor.slope) / (LEAST_SLOPE - 1)
@@ -94,7 +95,7 @@ def bounds(problem: Problem, known: spectrum.Responses, floor: Floor, probe: Ten
     finest = (known.gain.view(operator.shape[0], -1)[:, -1].mean() / floor.reached).clamp(max=1)
     least = white.maximum(finest**2 * white_above).clamp(min=0) * most
     if isinstance(operator, Convolution) and not poisson:
-        highest = MOST_COLOURED * _in_blind_spots(problem, probe, STONE_BLIND)
+        highest = MOST_COLOURED * _in_blind_spots(operator, rest, probe, STONE_BLIND)
         least = least.maximum(stopband_noise(operator, problem.target).minimum(highest))
     # Under photon noise, a dark region says nothing of the rest.
     return Bounds(least, most + torch.inf if poisson else most.maximum(least), finest**3 * most / 2)
@@ -138,10 +139,9 @@ def _window_means(operator: Operator, images: Tensor, side: int) -> Tensor:
     return torch.nn.functional.avg_pool2d(planes, window, [(each + 1) // 2 for each in window]).flatten(1)
 
 
-def _in_blind_spots(problem: Problem, probe: Tensor, blind: float) -> Tensor:
+def _in_blind_spots(operator: Operator, rest: Tensor, probe: Tensor, blind: float) -> Tensor:
     """The energy of the readings that A can hardly give, over that of the `probe`, with a margin."""
-    operator, ridge = problem.operator, torch.full_like(probe[:, :1], blind)
-    rest = spectrum.flat_fit(operator, problem.target)[1]
+    ridge = torch.full_like(probe[:, :1], blind)
     found, directions = (
         (blind * operator.precondition(each, ridge)).square().sum(1, keepdim=True) for each in (rest, probe)
     )

@@ -79,14 +79,14 @@ def without_stripes(views: Array, degrees: Array, centre: float) -> Array:
         return views
     bins, (peaks, _, errors) = np.arange(views.shape[2]), _stripes(views)
     curvature = diags_array([-0.5, 1, -0.5], offsets=[0, 1, 2], shape=(len(bins) - 2, len(bins)))
-    offsets = np.zeros_like(peaks)
+    offsets, gram = np.zeros_like(peaks), curvature @ curvature.T
     for offset, (peak,), (error,) in zip(offsets, peaks, errors, strict=True):
         opposite = map_coordinates(peak, [2 * centre - bins], order=5)
         # A difference's median size is 0.67 times its standard deviation, which is √2 times a peak's.
         size, even = (np.median(abs(peak + sign * opposite)) / 0.954 for sign in (-1, 1))
         if size > max(STRIPED * np.median(error), even / 2):
             objects = 2 * error**2 + 2 * (peak * opposite - 2 * size**2).clip(min=0)
-            system = curvature @ curvature.T + diags_array(1.5 * objects[1:-1] / size**2)
+            system = gram + diags_array(1.5 * objects[1:-1] / size**2)
             offset += curvature.T @ spsolve(system.tocsc(), peak[1:-1])
     return np.asarray(views - offsets)
 
