@@ -63,6 +63,28 @@ def defocus(scenes: Array) -> Iterator[Case]:
     yield "smoothed noise of 0.01", truth, noisy(y) + 0.01 * grain / grain.std(), sensing, (kernel,)
 
 
+def wrong_kernels(scenes: Array) -> Iterator[Case]:
+    down, across = (np.mgrid[:136, :136] - 67.5) / 8
+
+    def pixels(shape: Array) -> Array:
+        return shape.reshape(17, 8, 17, 8).sum((1, 3)) / shape.sum()
+
+    def line(length: float, degrees: float) -> Array:
+        turned = (across - 1j * down) * np.exp(-1j * np.radians(degrees))
+        return pixels((abs(turned.real) < length / 2) & (abs(turned.imag) < 0.5))
+
+    motion, small, large = line(11, 30), *(pixels(np.hypot(down, across) < each) for each in (4, 4.4))
+    for name, actual, declared in (
+        ("motion over 11 pixels", motion, motion),
+        ("the declared kernel is 8° off", motion, line(11, 22)),
+        ("it is a tenth too short", motion, line(10, 30)),
+        ("defocus over 9 pixels", large, large),
+        ("the declared disc is a tenth too small", large, small),
+    ):
+        y = noisy(convolve(scenes, actual[None, None])[FRAME])
+        yield name, scenes[FRAME], y, {"kind": "convolution", "kernel": array_id(declared)}, (declared,)
+
+
 def as_jpeg(picture: Array) -> Array:
     file = io.BytesIO()
     Image.fromarray((255 * picture[0].clip(0, 1)).round().astype(np.uint8)).save(file, "JPEG", quality=75)
@@ -122,6 +144,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pictures", type=Path, help="a folder, such as Set11")
     parser.add_argument("--images", type=int, default=4)
+    instruments = {each.__name__: each for each in (blur, defocus, wrong_kernels, ct, mri, single_pixel)}
+    parser.add_argument("--only", nargs="+", choices=instruments, default=instruments)
     args = parser.parse_args()
     scenes = np.concatenate(read_pictures(args.pictures, side=SIDE + 2 * MARGIN)[: args.images])
     engine = Engine()
@@ -136,9 +160,7 @@ def main() -> None:
             return [name, psnr(result.images.clip(max=1), truth), ""]
         return [name, psnr(result.images, truth), float(np.median(score(result, truth)["ratio"]))]
 
-    rows = (
-        row(*case) for instrument in (blur, defocus, ct, mri, single_pixel) for case in instrument(scenes)
-    )
+    rows = (row(*case) for name in args.only for case in instruments[name](scenes))
     print_table(["readings", "dB", "estimated / true MSE"], rows)
 
 

@@ -65,6 +65,10 @@ class Convolution(Operator):
         )
         return slice(None), slice(None), *spans
 
+    def with_kernel(self, kernel: Array) -> "Convolution":
+        """Which is in the instrument's units, as `scale` times its own is."""
+        return _convolution(self.shape, kernel, self.boundary, self.stride)
+
     def widened(self, margins: Margins) -> "Convolution":
         wide = _convolution(
             padded_shape(self.shape, margins), self.scale * self.kernel, self.boundary, self.stride

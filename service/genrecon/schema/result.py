@@ -50,6 +50,14 @@ class Diagnostics(Report):
     diverged_chains: int
 
 
+class Warp(Report):
+    """What turns a declared kernel into the one that a picture shows, about its centre of mass."""
+
+    scale: float
+    degrees: float
+    """Anticlockwise, with the first row on top."""
+
+
 class Resolved(Report):
     """What ran, and what tuning chose."""
 
@@ -67,6 +75,8 @@ class Resolved(Report):
     """[image], under Poisson noise."""
     saturation: float | None = None
     """The brightness at which the sensor clipped a blurred picture. Pictures show all above it as white."""
+    kernel_warp: Warp | None = None
+    """What was done to the declared kernel, if the picture clearly showed another size or angle."""
     refinement: list[Refinement]
     """[image]."""
     model_hash: str

@@ -8,7 +8,7 @@ from genrecon.diagnostics.chains import DIVERGED, OK
 from genrecon.diagnostics.conventions import Verdict
 from genrecon.schema.arrays import Array
 from genrecon.schema.request import Recipe
-from genrecon.schema.result import Diagnostics, Notice
+from genrecon.schema.result import Diagnostics, Notice, Warp
 
 # A code, whether it concerns each image, and what to say.
 Check = tuple[str, Sequence[bool] | Array, str]
@@ -59,6 +59,17 @@ def softness_check(soft: Array) -> Check:
         soft,
         "the picture's edges are softer than those of the model's images. If the scene's are not, the true "
         "blur is wider than the declared one, and the error bars are too small.",
+    )
+
+
+def kernel_check(warp: Warp | None, images: int) -> Check:
+    scale, degrees = (warp.scale, warp.degrees) if warp else (1, 0)
+    turn = f", turned {abs(degrees):g}° {'anti' * (degrees > 0)}clockwise" * bool(degrees)
+    return (
+        "kernel_adjusted",
+        [warp is not None] * images,
+        f"the picture shows the declared blur at {scale:.0%} of its size{turn}, so that was used instead. "
+        "The exact kernel would give a better image.",
     )
 
 

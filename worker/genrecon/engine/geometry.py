@@ -1,43 +1,53 @@
-"""Completes what a request leaves open: a scanner's axis, and how far the scene goes on beyond the image."""
+"""Finds a scanner's axis, a blur's size and angle, and how far the scene goes on beyond the image."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from genrecon.diagnostics.conventions import log_misfit
-from genrecon.engine.job import JobSteps
-from genrecon.engine.operators import Description, Operators
+from genrecon.engine.job import Compute, JobSteps
+from genrecon.engine.operators import AS_DECLARED, LIGHT, Description, Geometry, Operators
 from genrecon.operators import Operator
 from genrecon.operators.base import Margins
 from genrecon.operators.convolution import is_even
-from genrecon.schema.arrays import Array, Upload, dense
+from genrecon.schema.arrays import Upload, dense
 from genrecon.schema.request import Request
 from genrecon.schema.sensing import Convolution, Radon
 from genrecon.solvers import sinogram, spectrum
+from genrecon.solvers.kernel_fit import fitted_warp, reach, warped
 
 # The most that is added at each end of a side: a share of it, and pixels under a blur.
 WIDEST, WIDEST_BLUR = 0.25, 48
-# The share of a kernel that may fall beyond the margins, where the scene is taken as mirrored.
-TAIL = 0.005
 # By how much margins must lower the log of a scan's misfit. Fitted on Set14 and on synthetic scenes.
 BETTER = 0.85
 # From the first of these ridges to the second, the outer pixels of a sane image grow by at most this factor.
 RIDGES, RIM, SANE = (1e-3, 1e-7), 16, 1.2
 
 
-def with_axis(request: Request) -> Request:
-    spec = request.sensing
-    assert isinstance(spec, Radon)
-    centre = sinogram.rotation_axis(
-        spec.views(request.measurements, request.image_shape), np.array(spec.angles)
-    )
-    return request.model_copy(update={"sensing": spec.model_copy(update={"centre": centre})})
+def found(request: Request, arrays: tuple[Upload, ...], operators: Operators) -> JobSteps[Geometry]:
+    spec, y, widest = request.sensing, request.measurements, widest_margins(request)
+    if isinstance(spec, Convolution):
+        return (yield from _of_blur(request, spec, arrays, operators, widest))
+    if not isinstance(spec, Radon):
+        return AS_DECLARED
+    axis = partial(sinogram.rotation_axis, spec.views(y, request.image_shape), np.array(spec.angles))
+    tight = Geometry(centre=(yield Compute(axis, y.size > LIGHT)) if spec.centre is None else None)
+    if not any(widest):
+        return tight
+    # The detector may have missed no more than the image's corners, as in a simulation.
+    wide, target, misfits = tight._replace(margins=widest), _telling(request, operators), []
+    for each in (tight, wide):
+        ready, known = yield from operators.prepared(Description.of(request, arrays, geometry=each))
+        rest = spectrum.flat_fit(ready.operator, target)[1]
+        misfits.append((yield from log_misfit(ready.operator, known, rest)))
+    return wide if misfits[1] + BETTER < misfits[0] else tight
 
 
 def widest_margins(request: Request) -> Margins:
-    """What `margins` gives at most."""
+    """What `found` gives at most."""
     spec, (_, height, width) = request.sensing, request.image_shape
     down, across = int(WIDEST * height), int(WIDEST * width)
     if isinstance(spec, Convolution) and spec.boundary is None:
@@ -51,29 +61,27 @@ def widest_margins(request: Request) -> Margins:
     return 0, 0
 
 
-def margins(request: Request, arrays: tuple[Upload, ...], operators: Operators) -> JobSteps[Margins]:
-    """How much of the scene around the image the readings show too."""
-    widest = widest_margins(request)
-    if not any(widest):
-        return widest
-    y = max(request.measurements, key=np.std)  # The first image may be blank.
-    target = torch.tensor(y / (abs(y).max() or 1), dtype=torch.float32, device=operators.device)[None]
-    if isinstance(request.sensing, Convolution):
-        kernel = np.array(dense(arrays[0]), float, ndmin=3)
-        if request.sensing.stride == 1 and is_even(kernel):
+def _of_blur(
+    request: Request, spec: Convolution, arrays: tuple[Upload, ...], operators: Operators, widest: Margins
+) -> JobSteps[Geometry]:
+    """A mirrored or periodic scene is a simulation's, whose kernel is exact."""
+    if spec.boundary in ("reflect", "circular"):
+        return AS_DECLARED
+    kernel, y, warp = np.array(dense(arrays[0]), float, ndmin=3), request.measurements, None
+    if spec.stride == 1:
+        if spec.boundary is None and is_even(kernel):
             ready, _ = yield from operators.prepared(Description.of(request, arrays))
-            if _inverts(ready.operator, target):
-                return 0, 0
-        down, across = (_reach(abs(kernel).sum((0, axis))) for axis in (2, 1))
-        return min(widest[0], down), min(widest[1], across)
-    # The detector may have missed no more than the image's corners, as in a simulation.
-    misfits = []
-    for each in ((0, 0), widest):
-        ready, known = yield from operators.prepared(Description.of(request, arrays, margins=each))
-        misfits.append(
-            (yield from log_misfit(ready.operator, known, spectrum.flat_fit(ready.operator, target)[1]))
-        )
-    return widest if misfits[1] + BETTER < misfits[0] else (0, 0)
+            if _inverts(ready.operator, _telling(request, operators)):
+                return AS_DECLARED
+        warp = yield Compute(partial(fitted_warp, kernel, y.reshape(-1, *request.image_shape)), True)
+    down, across = reach(kernel if warp is None else warped(kernel, warp))
+    return Geometry((min(widest[0], down), min(widest[1], across)), warp=warp)
+
+
+def _telling(request: Request, operators: Operators) -> Tensor:
+    """[1, m]: one image's readings. The first may be blank."""
+    y = max(request.measurements, key=np.std)
+    return torch.tensor(y / (abs(y).max() or 1), dtype=torch.float32, device=operators.device)[None]
 
 
 def _inverts(operator: Operator, target: Tensor) -> bool:
@@ -85,9 +93,3 @@ def _inverts(operator: Operator, target: Tensor) -> bool:
     images.view(-1, *operator.shape)[..., RIM:-RIM, RIM:-RIM] = 0
     rough, exact = images.norm(dim=1).tolist()
     return bool(exact < SANE * rough)
-
-
-def _reach(profile: Array) -> int:
-    """How far from its centre a kernel has more than a faint tail."""
-    by_distance = np.bincount(abs(np.arange(len(profile)) - len(profile) // 2), profile)
-    return int(np.searchsorted(by_distance.cumsum(), (1 - TAIL) * profile.sum()))

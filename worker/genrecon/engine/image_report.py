@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from genrecon.diagnostics.conventions import Verdict
-from genrecon.diagnostics.warnings import fit_checks, reading_checks, softness_check, warnings
-from genrecon.engine.operators import Prepared
+from genrecon.diagnostics.warnings import fit_checks, kernel_check, reading_checks, softness_check, warnings
+from genrecon.engine.operators import Geometry, Prepared
 from genrecon.engine.outcome import JobError
 from genrecon.engine.pooling import DECODED
 from genrecon.inverse.prior import Prior
@@ -67,6 +67,7 @@ def image_report(
     parts: Sequence[Found],
     verdicts: Sequence[Verdict],
     fingerprint: str,
+    geometry: Geometry,
     start: Result | None,
 ) -> Result:
     """`start` is the result of a generator's chains, which keeps all but its image and its error bars."""
@@ -115,6 +116,7 @@ def image_report(
     checks = [
         *reading_checks(request, found.unused, found.flat_top, gain_is_known=False),
         softness_check(found.soft),
+        kernel_check(geometry.warp, count),
     ]
     if start is not None:
         earlier = start.summary
@@ -129,6 +131,9 @@ def image_report(
         )
         return replace(start, images=images.reshape(shape), std=std.reshape(shape), summary=summary)
 
+    if geometry.centre is not None:
+        sensing = request.sensing.model_copy(update={"centre": geometry.centre})
+        request = request.model_copy(update={"sensing": sensing})
     in_range, undefined = found.in_range.tolist(), dict.fromkeys(("r_hat", "ess", "image_r_hat", "image_ess"))
     summary = Summary(
         chain_status=[["ok"] * chains] * count,
@@ -149,6 +154,7 @@ def image_report(
                 "request": request.recipe,
                 "step_size": [[None] * chains] * count,
                 "gain": [gain] * count,
+                "kernel_warp": geometry.warp,
                 "model_hash": prior.model.hash,
                 "device": prior.device.type,
                 "precision": str(prior.dtype).removeprefix("torch."),

@@ -15,7 +15,7 @@ from genrecon.engine import geometry
 from genrecon.engine.device import Sizes
 from genrecon.engine.image_report import Found, image_report
 from genrecon.engine.job import Compute, Job, JobSteps, stream_seed
-from genrecon.engine.operators import LIGHT, Description, Operators
+from genrecon.engine.operators import AS_DECLARED, LIGHT, Description, Operators
 from genrecon.engine.tiling import Tiles
 from genrecon.priors import adaptation
 from genrecon.priors.networks import Denoiser
@@ -95,10 +95,10 @@ def solve(
     tiles = Tiles(pixels, prior.denoiser.margin)
     group, found = _group(request, effort, sizes), []
     verdicts: list[Verdict] = []
-    margins = (yield from geometry.margins(request, job.arrays, operators)) if start is None else (0, 0)
+    actual = (yield from geometry.found(request, job.arrays, operators)) if start is None else AS_DECLARED
     for first in range(0, len(y), group):
         some = slice(first, first + group)
-        described = Description.of(request, job.arrays, first, margins)
+        described = Description.of(request, job.arrays, first, actual)
         ready, known = yield from operators.prepared(described)
         readings, calibration = yield from interpret(request, some, ready.operator, ready.to_real, known)
         if start is not None and estimated:
@@ -134,7 +134,7 @@ def solve(
         del recovered, readings
     heavy = y.shape[0] * math.prod(request.image_shape) > 4 * LIGHT
     result: Result = yield Compute(
-        partial(image_report, request, prior, found, verdicts, ready.fingerprint, start), heavy
+        partial(image_report, request, prior, found, verdicts, ready.fingerprint, actual, start), heavy
     )
     return result
 

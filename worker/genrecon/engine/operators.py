@@ -5,8 +5,8 @@ Jobs with equal operators get one object, and share reads.
 
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import TypeVar, cast
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar, cast
 
 import torch
 
@@ -15,10 +15,14 @@ from genrecon.engine.job import Compute, JobSteps
 from genrecon.inverse.factored import Factored, factor
 from genrecon.operators import Operator, array_id, build
 from genrecon.operators.base import Margins, digest
+from genrecon.operators.convolution import Convolution
+from genrecon.operators.radon import Radon
 from genrecon.schema.arrays import Array, Upload
 from genrecon.schema.base import InputError, Shape
 from genrecon.schema.request import Request
+from genrecon.schema.result import Warp
 from genrecon.schema.sensing import Sensing
+from genrecon.solvers.kernel_fit import warped
 from genrecon.solvers.spectrum import Responses, responses
 
 V = TypeVar("V", bound=Sized)
@@ -33,10 +37,28 @@ class Prepared:
 
     operator: Operator  # on the device
     to_real: Callable[[Array], tuple[Array, float]]
-    fingerprint: str
+    fingerprint: str  # of the declared operator, which a client compares with its own
     nbytes: int
     responses: Responses | None = None
     baseline: torch.Tensor | None = None  # for `conventions.spectral`
+
+
+class Geometry(NamedTuple):
+    """What the readings show of an instrument, beyond what was declared."""
+
+    margins: Margins = (0, 0)  # of the scene around the image
+    centre: float | None = None  # a scanner's axis
+    warp: Warp | None = None  # of a blur's kernel
+
+    def applied(self, operator: Operator) -> Operator:
+        if isinstance(operator, Radon) and self.centre is not None:
+            operator = replace(operator, centre=self.centre)
+        if isinstance(operator, Convolution) and self.warp is not None:
+            operator = operator.with_kernel(warped(operator.scale * operator.kernel, self.warp))
+        return operator.widened(self.margins) if any(self.margins) else operator
+
+
+AS_DECLARED = Geometry()
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +70,11 @@ class Description:
     m: int
     arrays: tuple[Upload, ...]
     readings: Array | None = None  # of one image, if the operator calibrates itself
-    margins: Margins = (0, 0)  # of the scene around the image
+    geometry: Geometry = AS_DECLARED
 
     @classmethod
     def of(
-        cls, request: Request, arrays: tuple[Upload, ...], image: int = 0, margins: Margins = (0, 0)
+        cls, request: Request, arrays: tuple[Upload, ...], image: int = 0, geometry: Geometry = AS_DECLARED
     ) -> "Description":
         y, calibrating = request.measurements, getattr(request.sensing, "coils", None) == "auto"
         return cls(
@@ -61,13 +83,13 @@ class Description:
             y.shape[1],
             arrays,
             y[image] if calibrating else None,
-            margins,
+            geometry,
         )
 
     @property
     def key(self) -> Hashable:
         readings = None if self.readings is None else digest(self.readings)
-        return self.sensing, self.shape, self.m, self.margins, readings
+        return self.sensing, self.shape, self.m, self.geometry, readings
 
     @property
     def size(self) -> int:
@@ -105,7 +127,7 @@ class Operators:
     def prepared(self, described: Description) -> JobSteps[tuple[Prepared, Responses]]:
         def make() -> Prepared:
             declared = described.built()
-            host = declared.widened(described.margins) if any(described.margins) else declared
+            host = described.geometry.applied(declared)
             operator = host.to(self.device)
             operator.prepare()
             # The solver keeps two sets of readings and a map.

@@ -30,7 +30,7 @@ from genrecon.schema.manifest import Manifest
 from genrecon.schema.request import Request
 from genrecon.schema.result import Result
 from genrecon.schema.sampler import AnnealedLangevin
-from genrecon.schema.sensing import Radon, padded
+from genrecon.schema.sensing import padded
 from genrecon.solvers.readings import interpret
 from genrecon.solvers.refine import method
 
@@ -43,7 +43,7 @@ SCRATCH, ACTIVATION_BYTES = {"convolution": 2.5, "fourier": 2.5, "radon": 1.8}, 
 def solve(job: Job, operators: Operators, sizes: Sizes) -> JobSteps[Result]:
     request = job.request
     if isinstance(request.sampler, AnnealedLangevin):
-        return (yield from _denoised(job, request, operators, sizes))
+        return (yield from imaging.solve(job, request, operators, sizes))
     offsets = np.full(len(request.measurements), request.offset if isinstance(request.offset, float) else 0.0)
     if request.offset == "auto":
         ready, known = yield from operators.prepared(Description.of(request, job.arrays))
@@ -55,17 +55,6 @@ def solve(job: Job, operators: Operators, sizes: Sizes) -> JobSteps[Result]:
         plain = plain.model_copy(update={"gain": (yield from _gain(job, plain, operators, sizes))})
     result = yield from _generated(job, plain, operators, sizes)
     return _as_asked(result, request, offsets, job.prior)
-
-
-def _denoised(job: Job, request: Request, operators: Operators, sizes: Sizes) -> JobSteps[Result]:
-    """The fingerprint stays that of the declared operator, which a client compares with its own."""
-    if not isinstance(request.sensing, Radon) or request.sensing.centre is not None:
-        return (yield from imaging.solve(job, request, operators, sizes))
-    centred = yield Compute(partial(geometry.with_axis, request), request.measurements.size > LIGHT)
-    result = yield from imaging.solve(job, centred, operators, sizes)
-    declared = {"operator_fingerprint": Description.of(request, job.arrays).built().fingerprint()}
-    resolved = result.summary.resolved.model_copy(update=declared)
-    return replace(result, summary=result.summary.model_copy(update={"resolved": resolved}))
 
 
 def _as_asked(result: Result, request: Request, offsets: Array, prior: Prior) -> Result:
