@@ -167,6 +167,18 @@ def test_coil_sensitivities_are_found_from_the_middle_of_k_space(centered):
     assert not found.support[0]
 
 
+@pytest.mark.parametrize("kind", ["csr_matrix", "csc_matrix", "coo_matrix", "lil_matrix", "coo_array"])
+def test_each_of_scipys_sparse_classes_gives_the_same_operator(kind):
+    sensing, *rest = KINDS["sparse"]
+    usual, other = (
+        made(sensing, *rest),
+        made(sensing | {"id": getattr(scipy.sparse, kind)(sensing["id"])}, *rest),
+    )
+    problem = np.random.RandomState(0).randn(2, 50), np.zeros((2, 234)), np.ones((2, 1))
+    np.testing.assert_allclose(other.solve(*problem), usual.solve(*problem))
+    assert other.fingerprint() == usual.fingerprint()
+
+
 def test_a_sparse_upload_keeps_its_id_and_a_damaged_one_is_refused():
     matrix = KINDS["sparse"][0]["id"]
     assert array_id(read_upload(write_upload(matrix))) == array_id(matrix)

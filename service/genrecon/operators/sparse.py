@@ -16,7 +16,9 @@ class Sparse(Operator):
 
     @classmethod
     def of(cls, shape: Shape, matrix: Any) -> "Sparse":
-        entries = matrix.tocsr().astype(float)
+        from scipy.sparse import csr_array
+
+        entries = csr_array(matrix, dtype=float)
         norms = entries.power(2).sum(1)
         scale = power_of_two(norms.mean() ** 0.5)
         return cls(shape, entries / scale, entries.T.tocsr() / scale, norms / scale**2, scale=scale)
