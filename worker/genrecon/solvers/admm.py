@@ -81,7 +81,9 @@ GAPPED = (
     Cycle(1.25, -0.2, 0.85, 0.15, 0.35, 2.4, 1.45, boost=0.2),
     Cycle(0.6, -0.15, 0, 0.45, 0.35, 1.5, 1.3, drop=0.65),
 )
-PROJECTIONS = Cycle(0.2, 0.15, 1, 0.44, 0.38, 3.3, 1.55), Cycle(0.4, -0.2, 0, 0.45, 0.35, 2.0, 1.4)
+PROJECTIONS = Cycle(0.6, -0.7, 0.5, 0.3, 0.35, 2.5, 1.5), Cycle(0.4, -0.2, 0, 0.45, 0.35, 2.0, 1.4)
+# Projections that miss a wedge of angles, or the image's rim, fill in only at a high level.
+INCOMPLETE = Cycle(0.2, 0.15, 1, 0.44, 0.38, 3.3, 1.55), PROJECTIONS[1]
 USUAL = Cycle(0.45, -0.75, 0, 0.75, 0.3, 0.8, 1.15), Cycle(0.3, -0.6, 0, 0.8, 0.2, 0.8, 1.1)
 
 
@@ -89,7 +91,7 @@ def _cycles(operator: Operator) -> tuple[Cycle, Cycle]:
     if operator.has_spectral_gaps:
         return GAPPED
     if operator.multiplexes:
-        return RANDOM if operator.direct else PROJECTIONS
+        return RANDOM if operator.direct else PROJECTIONS if operator.well_conditioned else INCOMPLETE
     return USUAL
 
 

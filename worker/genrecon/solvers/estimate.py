@@ -7,7 +7,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from genrecon.operators import Operator
 from genrecon.priors.adaptation import Adaptation
 from genrecon.schema.effort import Effort
 from genrecon.solvers import admm, likelihood, spectrum
@@ -49,18 +48,23 @@ class Estimator(NamedTuple):
     highest: Tensor | float = math.inf  # level
     error: Callable[[Problem, Solved], Steps[Tensor]] | None = None  # a corrector's estimate
     adaptation: Adaptation | None = None  # for a single row
+    least: Tensor | float = 0.0  # of an unknown noise's scale
 
     def estimate(
         self, problem: Problem, variance: Variance, state: Split, poisson: bool, unknown: bool
     ) -> Steps[Estimate]:
-        """If the noise is `unknown`, `variance` is the start's."""
+        """If the noise is `unknown`, `variance` is the start's. In haste, a scan's bounds do for a fit."""
         operator, updates = problem.operator, self.effort.noise_updates
         explained, nothing = torch.ones_like(self.amplitude, dtype=torch.bool), 0 * self.amplitude
         hasty = unknown and self.effort.cycles == 1 and not poisson
-        if not updates or (hasty and operator.reads_spectrum):
+        if not updates:
             return Estimate((yield from self.solve(problem, state)), variance, explained, nothing)
+        if hasty and (nothing + self.least).all():
+            variance = variance._replace(scale=nothing + self.least)
+            solved = yield from self.solve(problem._replace(noise=variance.total), state)
+            return Estimate(solved, variance, _is_mild(problem, variance.scale), nothing)
         light = Light.of(problem, state.image, self.zero, poisson)
-        given = problem, variance, state, light, unknown
+        given = problem, variance, state, light, unknown, 0 if hasty and operator.reads_spectrum else updates
         if not (hasty and operator.multiplexes and operator.direct):
             return (yield from self._fitted(*given, None))
         # A fit of the noise is worth its passes only for an image that is rough enough to hide some.
@@ -76,16 +80,16 @@ class Estimator(NamedTuple):
         state: Split,
         light: Light,
         unknown: bool,
+        updates: int,
         trial: Solved | None,
     ) -> Steps[Estimate]:
         """A `trial` stands, unless it ignored noise that harms it."""
-        operator, start, updates = problem.operator, state.image, self.effort.noise_updates
+        operator, start = problem.operator, state.image
         fitted, overlooked, state = yield from likelihood.fit_noise(
-            problem, variance, state, self.known, self._fitting_level, updates, light, self.random
+            problem, variance, state, self.known, self._fitting_level, updates, light, self.least, self.random
         )
         found = (fitted.scale - (0 if unknown else 2 * variance.scale)) * variance.shape.mean(1, keepdim=True)
-        signal = spectrum.flat_fit(operator, problem.target)[1].square().mean(1, keepdim=True)
-        explained = found < _strong_noise(operator) * signal + 1e-4
+        explained = _is_mild(problem, found)
         variance = fitted if unknown else variance
         if light.poisson:
             # The start follows the readings' noise, so it gave too much weight to those that came out low.
@@ -153,6 +157,9 @@ class Estimator(NamedTuple):
         return first.minimum(margin * admm.retuned(first, share, error))
 
 
-def _strong_noise(operator: Operator) -> float:
+def _is_mild(problem: Problem, noise: Tensor) -> Tensor:
+    """[rows, 1], bool: whether noise of that variance can be told from a wrong operator."""
+    operator = problem.operator
+    signal = spectrum.flat_fit(operator, problem.target)[1].square().mean(1, keepdim=True)
     scarcity = FEW_PATTERNS * math.prod(operator.shape) / operator.m if operator.multiplexes else 1
-    return min(MOST_TEXTURE, STRONG_NOISE * math.cbrt(max(1, scarcity)))
+    return noise.lt(min(MOST_TEXTURE, STRONG_NOISE * math.cbrt(max(1, scarcity))) * signal + 1e-4)

@@ -57,6 +57,7 @@ def fit_noise(
     level: Callable[[Problem, Split | None], Steps[Tensor]],
     updates: int,
     light: Light,
+    shown: Tensor | float,
     random: torch.Generator,
 ) -> Steps[tuple[Variance, Tensor, Split]]:
     """Maximum marginal likelihood of `variance.scale` under the denoiser's prior, by Fisher scoring.
@@ -64,23 +65,27 @@ def fit_noise(
     ADMM's multipliers are sigma² K⁻¹ y, where K is the covariance of y under the linearised denoiser. A twin
     of each image, whose readings differ by a random probe, gives the traces of K⁻¹ and K⁻² for the score.
     `state` is the Wiener estimate. After the first update, `level` is also given the state so far.
+    The readings have `shown` the scale to be at least that. With no `updates`, it only meets its bounds.
     Also returns how much more variance may have passed for texture.
     """
+    operator, sigma = problem.operator, state.sigma
     probe = PROBE * variance.shape.sqrt() * normals(problem.target, random).sign()
-    operator = problem.operator
-    iterations = PROBE_ITERATIONS // (1 if operator.nearly_direct else 2)
-    response = yield from wiener(problem._replace(target=probe), known, state.sigma, iterations)
+    probed = problem._replace(target=probe)
+    response = yield from wiener(
+        probed, known, sigma, PROBE_ITERATIONS // (1 if operator.nearly_direct else 2)
+    )
     if not operator.direct and updates == 1:
-        state = yield from rowwise(with_white_part)(
-            problem, state.image, state.sigma, state.dual, FINISHING_ITERATIONS
-        )
-    least = plausible = torch.zeros_like(variance.scale)
-    most = least + torch.inf
-    if operator.nearly_direct:
+        state = yield from _finished(problem, state)
+        # Else the score is too high, which suits an operator whose rounds cannot meet the readings anyway.
+        if operator.well_conditioned:
+            response = yield from _finished(probed, response)
+    plausible = torch.zeros_like(variance.scale)
+    least, most = plausible + shown, plausible + torch.inf
+    if operator.nearly_direct or not updates:
         floor = Floor.of(operator, state.removed, response.removed / PROBE, light.pixels)
         least, most, plausible = bounds(problem, known, floor, probe / PROBE, light.poisson)
-        if not operator.direct:
-            least = least.maximum(most.minimum(UNRESOLVED * state.sigma.square()))
+        if updates and not operator.direct:
+            least = least.maximum(most.minimum(UNRESOLVED * sigma.square()))
         variance = variance._replace(scale=variance.scale.maximum(least))
     twins = state.repeated(2)
     for part, change in zip(twins[:-1], response[:-1], strict=True):
@@ -117,6 +122,11 @@ def fit_noise(
             break
     overlooked = (plausible - variance.scale).clamp(min=0) * variance.shape.mean(1, keepdim=True)
     return variance, overlooked, Split(*(part.clone() for part in _first(twins)))
+
+
+@rowwise
+def _finished(problem: Problem, state: Split) -> Steps[Split]:
+    return with_white_part(problem, state.image, state.sigma, state.dual, FINISHING_ITERATIONS)
 
 
 def _first(twins: Split) -> Split:

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from genrecon.operators import Operator
 from genrecon.operators.convolution import Convolution
-from genrecon.solvers import spectrum
+from genrecon.operators.radon import Radon
+from genrecon.solvers import sinogram, spectrum
 from genrecon.solvers.blur_noise import stopband_noise
 from genrecon.solvers.photons import Light
 from genrecon.solvers.splitting import Problem, normals
@@ -27,6 +28,8 @@ SMALL_WINDOW = 8
 BAND_MARGIN, CHANCE = 1.25, 5.0
 # Texture has at least this colour, and this slope if every pixel is measured.
 LEAST_COLOUR, LEAST_SLOPE = 2.2, 3.5
+# That slope in a scan, whose flattest regions hold aliasing too.
+SCANNED_SLOPE = 2.5
 # Of an image's variance: the noise that it may take up. Below that, fitting it gains nothing on Set14.
 HARMLESS = 0.003
 # The squared singular value below which A is blind, and a number of such directions that chance may empty.
@@ -94,11 +97,24 @@ def bounds(problem: Problem, known: spectrum.Responses, floor: Floor, probe: Ten
     # Where nearly everything is measured the likelihood is too flat to follow, but no band is aliased.
     finest = (known.gain.view(operator.shape[0], -1)[:, -1].mean() / floor.reached).clamp(max=1)
     least = white.maximum(finest**2 * white_above).clamp(min=0) * most
+    if operator.is_complex:
+        # Samples of k-space keep their band. A real image is a simulation's, and its grain is no noise.
+        least = least.maximum((SCANNED_SLOPE - chance * floor.slope) / (SCANNED_SLOPE - 1) * most)
     if isinstance(operator, Convolution) and not poisson:
         highest = MOST_COLOURED * _in_blind_spots(operator, rest, probe, STONE_BLIND)
         least = least.maximum(stopband_noise(operator, problem.target).minimum(highest))
     # Under photon noise, a dark region says nothing of the rest.
     return Bounds(least, most + torch.inf if poisson else most.maximum(least), finest**3 * most / 2)
+
+
+def least_in_projections(operator: Operator, target: Tensor, image: Tensor) -> Tensor:
+    """[rows, 1]: the variance by which a scan's views contradict each other; 0 under other operators."""
+    if not isinstance(operator, Radon):
+        return torch.zeros_like(target[:, :1])
+    both = torch.stack([target, target - operator.forward(image)])
+    views, residual = both.view(2, -1, len(operator.degrees), operator.bins).cpu().numpy()
+    found = sinogram.least_noise(views, residual, operator.degrees.cpu().numpy(), operator.centre)
+    return target.new_tensor(found).view(len(target), -1).mean(1, keepdim=True)
 
 
 def most_added(problem: Problem, image: Tensor, light: Light, random: torch.Generator) -> Tensor:

@@ -102,6 +102,7 @@ class _Posed(NamedTuple):
     amplitude: Tensor
     state: Split
     unused: Tensor  # [rows, 1]: the share of the readings that is left out
+    least: Tensor  # [rows, 1]: of the variance's scale
 
 
 def recover(
@@ -135,7 +136,7 @@ def _recovered(
     guess: Guess | None,
 ) -> Steps[Recovered]:
     effort, unknown = settings.spent(readings, guess is not None), bool(readings.variance.scale.isnan().any())
-    units, problem, variance, amplitude, state, unused = posed
+    units, problem, variance, amplitude, state, unused, least = posed
     operator, problem = problem.operator, problem._replace(apart=apart)
     in_range = (problem.bounded(state.image) - state.image).abs().mean(1, keepdim=True) < OUT_OF_RANGE
     highest = torch.full_like(amplitude, math.inf)
@@ -148,7 +149,9 @@ def _recovered(
     colour = admm.COLOUR_LEVEL if problem.plane_shape[0] == 3 and not settings.fills_range else 1.0
     correction = Correction(known, settings.corrector) if settings.corrector else None
     error = correction and correction.error
-    estimator = Estimator(known, amplitude, units.zero, colour, effort, random, highest, error, adaptation)
+    estimator = Estimator(
+        known, amplitude, units.zero, colour, effort, random, highest, error, adaptation, least
+    )
     solved, variance, explained, overlooked = yield from estimator.estimate(
         problem, variance, state, readings.poisson, unknown
     )
@@ -218,4 +221,5 @@ def _posed(
         start.amplitude / units.half**2,
         units.state(start.state),
         torch.zeros_like(units.half) if start.unused is None else start.unused.float().mean(1, keepdim=True),
+        start.least / units.half**2,
     )

@@ -27,6 +27,10 @@ MOST_ALIKE = 0.45
 LEAST_SHIFT = 0.05
 # Of the fit of the axis. Views over less than 100° give more, and a clipped rim then passes for a shift.
 WORST_CONDITION = 18.0
+# For the noise: the views that are enough, and the standard errors by which chance may raise it.
+MOST_VIEWS, CHANCE = 256, 1.5
+# The air at the detector's ends varies by at most this many times that noise.
+STIRRED = 4.0
 
 
 def is_truncated(views: Array) -> bool:
@@ -97,6 +101,37 @@ def faulty_bins(views: Array, centre: float) -> Array:
     nearby = maximum_filter1d(abs(peaks), 3)
     opposite = np.rint(2 * centre - bins).astype(int).clip(0, bins[-1])
     return np.asarray(lone & (abs(peaks) > HARMFUL * np.maximum(nearby[:, :, opposite], _noise(views))))
+
+
+def least_noise(views: Array, residual: Array, degrees: Array, centre: float) -> Array:
+    """[slices]: its variance, or 0 unless the whole object stays within the detector.
+
+    The pixels' grid makes the `views` inconsistent too, and an unfinished estimate its `residual`.
+    """
+    if min(views.shape[1:]) < FEWEST or is_truncated(views):
+        return np.zeros(len(views))
+    some = np.s_[:: -(-len(degrees) // MOST_VIEWS)]
+    found = _inconsistency(np.stack([views[:, some], residual[:, some]]), degrees[some], centre).min(0)
+    return np.asarray(found * (views[:, :, [0, -1]].var(1).max(1) < STIRRED * found))
+
+
+def _inconsistency(views: Array, degrees: Array, centre: float) -> Array:
+    """The variance of what no object can give, less what chance may add.
+
+    At the frequency ω along the detector, an object has no harmonic of the angle far above ω times its radius
+    (Rattey and Lindgren, 1981). The even ones are in the real part, and the odd ones in the imaginary part.
+    """
+    bins, index = views.shape[-1], np.arange(len(degrees))
+    omega, radius = 2 * np.pi * np.fft.rfftfreq(bins), max(centre + 1, bins - centre)
+    spectrum = np.fft.rfft(views, norm="ortho") * np.exp(1j * omega * centre)
+    energy, count = np.zeros(views.shape[:-2]), 0.0
+    for odd, part in enumerate((spectrum.real, spectrum.imag)):
+        harmonic = (index + 1 - odd) // 2 * 2 + odd
+        waves = np.linalg.qr(np.cos(harmonic * np.radians(degrees)[:, None] - np.pi / 2 * (index % 2)))[0]
+        beyond = (harmonic[:, None] > omega * radius + np.cbrt(omega * radius)) & (omega >= odd * omega[1])
+        energy += ((waves.T @ part) ** 2 * beyond).sum((-2, -1))
+        count += (beyond.sum() + beyond[:, 0].sum()) / 2
+    return np.asarray(energy / (count + CHANCE * np.sqrt(count)))
 
 
 def _stripes(views: Array) -> tuple[Array, Array, Array]:

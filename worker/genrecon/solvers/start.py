@@ -9,7 +9,7 @@ from torch import Tensor
 from genrecon.operators import Operator
 from genrecon.solvers import faults, spectrum
 from genrecon.solvers.likelihood import Variance
-from genrecon.solvers.noise_bounds import Floor
+from genrecon.solvers.noise_bounds import Floor, least_in_projections
 from genrecon.solvers.photons import Light
 from genrecon.solvers.splitting import Problem, Split, normals
 from genrecon.solvers.steps import Steps
@@ -27,6 +27,7 @@ class Start(NamedTuple):
     amplitude: Tensor
     state: Split
     unused: Tensor | None
+    least: Tensor  # [rows, 1]: of an unknown noise's scale, if the readings contradict each other; else 0
 
 
 def find_start(
@@ -38,11 +39,12 @@ def find_start(
     iterations: int,
     random: torch.Generator,
 ) -> Steps[Start]:
-    """The Wiener estimate. It is made again if it shows more outliers, or that its noise is too high."""
+    """The Wiener estimate. It is made again if it shows more outliers, or that its noise is wrong."""
     unknown = bool(variance.scale.isnan().any())
     most = variance.total.mean(1, keepdim=True).nan_to_num(torch.inf)
     estimate = partial(_estimate, operator, known, variance, iterations)
-    start, rest = yield from estimate(target, unused, most)
+    least = torch.zeros_like(most)
+    start, rest = yield from estimate(target, unused, least, most)
     for attempt in range(3):
         predicted = operator.forward(start.state.image)
         spread = rest.square().mean(1, keepdim=True).sqrt()
@@ -53,9 +55,13 @@ def find_start(
             break
         # The readings that are left out have misled the fit of the spectrum.
         target = predicted.where(unused, target)
-        start, rest = yield from estimate(target, unused, most)
-    if unknown and (denied := (yield from _denied(operator, known, start, iterations, random))).any():
-        start, rest = yield from estimate(target, unused, most.masked_fill(denied, 0))
+        start, rest = yield from estimate(target, unused, least, most)
+    if unknown:
+        denied = yield from _denied(operator, known, start, iterations, random)
+        shown = least_in_projections(operator, target, start.state.image + start.state.removed)
+        start = start._replace(least=(shown - variance.known.mean(1, keepdim=True)).relu())
+        if (denied | (start.least > start.variance.scale)).any():
+            start, rest = yield from estimate(target, unused, start.least, most.masked_fill(denied, 0))
     # The amplitude of highest likelihood, given the spectrum's shape, is yᵀ K⁻¹ y / m times the one in use.
     growth = (start.state.dual * rest).mean(1, keepdim=True) / start.state.sigma.square()
     return start._replace(amplitude=start.amplitude * growth.clamp(0.25, 4))
@@ -68,19 +74,20 @@ def _estimate(
     iterations: int,
     target: Tensor,
     unused: Tensor | None,
+    least: Tensor,
     most: Tensor,
 ) -> Steps[tuple[Start, Tensor]]:
-    """With at `most` that noise. Also returns what a uniform image leaves of the target."""
+    """With a noise from `least` to `most`. Also returns what a uniform image leaves of the target."""
     _, rest = spectrum.flat_fit(operator, target)
     fitted = yield from spectrum.fit(operator, known, rest, most)
     amplitude = fitted.amplitude.clamp(min=1e-12)
     if variance.scale.isnan().any():
-        variance = variance._replace(scale=fitted.least_noise.maximum(FIRST_NOISE * amplitude))
+        variance = variance._replace(scale=fitted.least_noise.maximum(FIRST_NOISE * amplitude).maximum(least))
     if unused is not None:
         variance = Variance(variance.known + faults.UNUSED * unused, variance.shape * ~unused, variance.scale)
     problem = Problem(operator, target, variance.total)
     state = yield from wiener(problem, known, spectrum.WHITE * amplitude.sqrt(), iterations)
-    return Start(target, variance, amplitude, state, unused), rest
+    return Start(target, variance, amplitude, state, unused, least), rest
 
 
 def _denied(
@@ -90,7 +97,7 @@ def _denied(
 
     Stars and fringes have no falling spectrum. Once they are smoothed away, the denoiser never finds them.
     """
-    target, variance, amplitude, state, _ = start
+    target, variance, amplitude, state, *_ = start
     noisy = variance.scale > FIRST_NOISE * amplitude
     suspect = noisy & (known.noise.sum() < WEAKENING * known.counts.sum()) & operator.direct
     if not suspect.any():
