@@ -100,11 +100,6 @@ class Operator(ABC):
         return 2
 
     @property
-    def well_conditioned(self) -> bool:
-        """Whether `precondition` leaves no weak directions that `dual` reaches only slowly."""
-        return self.iterations <= 2
-
-    @property
     def is_complex(self) -> bool:
         """Whether the two channels of `shape` are the parts of one complex image."""
         return False

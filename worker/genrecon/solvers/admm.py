@@ -91,7 +91,7 @@ def _cycles(operator: Operator) -> tuple[Cycle, Cycle]:
     if operator.has_spectral_gaps:
         return GAPPED
     if operator.multiplexes:
-        return RANDOM if operator.direct else PROJECTIONS if operator.well_conditioned else INCOMPLETE
+        return RANDOM if operator.direct else PROJECTIONS if operator.iterations <= 2 else INCOMPLETE
     return USUAL
 
 

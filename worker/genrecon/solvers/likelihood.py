@@ -28,7 +28,7 @@ STILL_FALLING, DROWNED = 3.0, 0.05
 # The share of white noise that a least-squares fit must leave for its residual to give the noise.
 MUCH_SURPLUS, SURPLUS_ITERATIONS = 0.2, 6
 # Of the multipliers before a lone update. Readings that contradict each other are the plainest sign of noise,
-# but reach them last.
+# but reach them last. The probe's need as many, or the score is far too high.
 FINISHING_ITERATIONS = 16
 # The ridge below which an iterative solve never finishes the multipliers, so that they show no noise.
 UNRESOLVED = 2e-4
@@ -74,11 +74,8 @@ def fit_noise(
     response = yield from wiener(
         probed, known, sigma, PROBE_ITERATIONS // (1 if operator.nearly_direct else 2)
     )
-    if not operator.direct and updates == 1:
-        state = yield from _finished(problem, state)
-        # Else the score is too high, which suits an operator whose rounds cannot meet the readings anyway.
-        if operator.well_conditioned:
-            response = yield from _finished(probed, response)
+    if not operator.nearly_direct and updates == 1:
+        state, response = (yield from _finished(problem, state)), (yield from _finished(probed, response))
     plausible = torch.zeros_like(variance.scale)
     least, most = plausible + shown, plausible + torch.inf
     if operator.nearly_direct or not updates:
