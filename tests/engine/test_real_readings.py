@@ -160,13 +160,15 @@ def test_the_stopband_shows_no_more_noise_than_there_is(kernel, noise):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("effort", ["fast", "normal"])
-def test_the_error_bars_hold_under_a_sharp_kernel(engine, effort):
-    image = photograph(1, 96, 96)
-    sensing = {"kind": "convolution", "kernel": array_id(DISC), "boundary": "reflect"}
-    y = noisy(0.002)(convolve(image, DISC[None, None])).ravel()
+@pytest.mark.parametrize(("effort", "radius"), [("fast", 3.6), ("normal", 3.6), ("normal", 4.4)])
+def test_the_error_bars_hold_under_a_sharp_kernel(engine, effort, radius):
+    image, distance = photograph(1, 96, 96), np.hypot(*np.mgrid[-5:6, -5:6])
+    kernel = (radius + 0.5 - distance).clip(0, 1) if radius > 4 else 1.0 * (distance < radius)
+    kernel /= kernel.sum()
+    sensing = {"kind": "convolution", "kernel": array_id(kernel), "boundary": "reflect"}
+    y = noisy(0.002)(convolve(image, kernel[None, None])).ravel()
     fields = {"model": "natural", "shape": (1, 96, 96), "effort": effort, "seed": 0}
-    result = engine.reconstruct(Request(measurements=y, sensing=sensing, **fields), DISC)
+    result = engine.reconstruct(Request(measurements=y, sensing=sensing, **fields), kernel)
     assert 0.5 < result.summary.diagnostics[0].estimated_mse / np.mean((result.images - image) ** 2) < 2
 
 

@@ -24,6 +24,10 @@ DRAWS_WEIGHT, HEAVY_TAILS = 0.4, 1.05
 WIDEST_DRAWS = 1.14
 # Under a blur, the shortest draws stray too little by this share, unless unfinished solves add to them.
 SHORT_DRAWS = 0.35
+# The error there is at most this many times the scatter of long draws. Fitted on Set14.
+LONG_DRAWS = 1.2
+# Noise as strong as the level also leads a complex image's phase astray, which adds this share of variance.
+NOISY_PHASE = 0.7
 # Below the corrector's least share, the error still grows as this power of the shortfall, fitted on Set14.
 GROWTH, WIDEST = 0.2, 2.0
 
@@ -68,13 +72,17 @@ def spread(operator: Operator, image: Tensor, draws: Tensor, zero: Tensor) -> Te
     return nearby.lerp(wide, 0.35).lerp(squares, own).sqrt().flatten(1)
 
 
-def with_foreseen(operator: Operator, std: Tensor, variance: Tensor, steps: int) -> Tensor:
+def with_foreseen(problem: Problem, level: Tensor, std: Tensor, variance: Tensor, steps: int) -> Tensor:
     """A weighted geometric mean of the draws' `std` and the error that a corrector foresees.
 
-    `variance` is [rows, parts × pixels].
+    `variance` is [rows, parts × pixels], and `level` is the draws'.
     """
+    operator = problem.operator
     if operator.is_complex:
-        variance = variance.chunk(2, 1)[0]  # The magnitude errs as the part along the phase does.
+        # The magnitude errs as the part along the phase does.
+        variance = variance.chunk(2, 1)[0] * (
+            1 + NOISY_PHASE * (problem.typical_noise / level**2).clamp(max=1)
+        )
     foreseen = (
         variance.sqrt().view(len(std), -1, *operator.shape[1:]).expand(-1, *operator.image_shape).flatten(1)
     )
@@ -84,9 +92,10 @@ def with_foreseen(operator: Operator, std: Tensor, variance: Tensor, steps: int)
     both: Tensor = HEAVY_TAILS * foreseen.pow(1 - weight).mul(std.pow(weight))
     if not isinstance(operator, Convolution) or operator.stride > 1:
         return both
-    # A sharp kernel amplifies the noise, which the corrector takes for texture, but the draws do not.
+    # The corrector takes amplified noise for texture, and a kernel's zeros for a lost band. The draws do not.
     least = scatter * (1 + SHORT_DRAWS * (1 - length) * operator.direct)
-    return both.mul((least / both.norm(dim=1, keepdim=True)).clamp(min=1))
+    size = both.norm(dim=1, keepdim=True)
+    return both.mul(size.clamp(max=LONG_DRAWS * scatter / length).maximum(least) / (size + 1e-30))
 
 
 def with_hidden(operator: Operator, known: Responses, image: Tensor, std: Tensor) -> Steps[Tensor]:

@@ -174,7 +174,7 @@ def _recovered(
     )
     std = error_bars.spread(operator, image, draws, units.zero)
     if foreseen is not None:
-        std = error_bars.with_foreseen(operator, std, foreseen, settings.steps)
+        std = error_bars.with_foreseen(problem, level, std, foreseen, settings.steps)
         std = error_bars.widening(share) * std
     if guess is None:
         std = yield from error_bars.with_hidden(operator, known, image - units.zero, std)
