@@ -85,6 +85,8 @@ PROJECTIONS = Cycle(0.6, -0.7, 0.5, 0.3, 0.35, 2.5, 1.5), Cycle(0.4, -0.2, 0, 0.
 # Projections that miss a wedge of angles, or the image's rim, fill in only at a high level.
 INCOMPLETE = Cycle(0.2, 0.15, 1, 0.44, 0.38, 3.3, 1.55), PROJECTIONS[1]
 USUAL = Cycle(0.45, -0.75, 0, 0.75, 0.3, 0.8, 1.15), Cycle(0.3, -0.6, 0, 0.8, 0.2, 0.8, 1.1)
+# Unfinished solves, as under coils or a sparse matrix, add noise of their own.
+ITERATIVE = Cycle(0.8, -0.75, 0, 0.4, 0.3, 2.0, 1.35), USUAL[1]
 
 
 def _cycles(operator: Operator) -> tuple[Cycle, Cycle]:
@@ -92,7 +94,7 @@ def _cycles(operator: Operator) -> tuple[Cycle, Cycle]:
         return GAPPED
     if operator.multiplexes:
         return RANDOM if operator.direct else PROJECTIONS if operator.iterations <= 2 else INCOMPLETE
-    return USUAL
+    return USUAL if operator.nearly_direct else ITERATIVE
 
 
 def seen_share(problem: Problem, random: torch.Generator) -> Steps[Tensor]:
