@@ -59,6 +59,8 @@ def find_start(
     if unknown:
         denied = yield from _denied(operator, known, start, iterations, random)
         shown = least_in_projections(operator, target, start.state.image + start.state.removed)
+        if unused is not None:
+            shown = shown * ~unused.any(1, keepdim=True)  # Predicted readings contradict the others too.
         start = start._replace(least=(shown - variance.known.mean(1, keepdim=True)).relu())
         if (denied | (start.least > start.variance.scale)).any():
             start, rest = yield from estimate(target, unused, start.least, most.masked_fill(denied, 0))
