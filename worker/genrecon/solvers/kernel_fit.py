@@ -35,6 +35,8 @@ TAIL = 0.005
 SPLINE = 3
 # A kernel has zeros if its squared gain rises again by this factor, to at least the second figure.
 REBOUND, VISIBLE = 4.0, 2e-3
+# In cycles a pixel: if it does so later, too few frequencies lie beyond.
+LAST_REBOUND = 0.28
 # A scene can add ripples, but remove none. So the declared kernel's must be below this share of another's.
 ABSENT = 0.45
 # The least correlation of a warped kernel's ripples with the picture's, and its lead over the declared one's.
@@ -77,7 +79,7 @@ def fitted_warp(kernel: Array, pictures: Array) -> Warp | None:
     if not blurs or side < max(SMALLEST_TILE, FEWEST_REACHES * radius):
         return None
     gain = _gain(kernel, side)
-    if (first := _first_rebound(gain)) > FINEST / 1.5:
+    if (first := _first_rebound(gain)) > LAST_REBOUND:
         return None
     periodogram = _periodogram(pictures, side)
     seen, ripples = _ripples(periodogram, gain, 3 / side)
@@ -87,6 +89,7 @@ def fitted_warp(kernel: Array, pictures: Array) -> Warp | None:
         return np.asarray(ripples(warps) @ seen)
 
     def beside_own(warps: Array) -> Array:
+        """The partial correlation, damped where the two can hardly be told apart."""
         shared = (others := ripples(warps)) @ own
         return np.asarray((others @ seen - shared * (own @ seen)) / (np.sqrt(abs(1 - shared**2)) + 0.05))
 
@@ -97,7 +100,7 @@ def fitted_warp(kernel: Array, pictures: Array) -> Warp | None:
         return None
     fits = [(*_best(likeness, *axes), 1 - COST * len(axes)) for axes in choices]
     alike, found, _ = max(fits, key=lambda fit: (fit[0] - own @ seen) * fit[2])
-    outer, beyond = _ripples(periodogram, gain, min(FINEST / 1.5, first / np.exp(found.real)))
+    outer, beyond = _ripples(periodogram, gain, min(LAST_REBOUND, first / np.exp(found.real)))
     if alike < max(ALIKE, own @ seen + LEAD) or beyond(np.array([found]))[0] @ outer < ALIKE_BEYOND:
         return None
     return Warp(scale=round(np.exp(found.real), 3), degrees=round(np.degrees(found.imag), 1))

@@ -1,6 +1,6 @@
 """Bounds on the noise, from where the image has next to nothing: its flat regions, and A's blind directions.
 
-Each compares the energy there with that of a random probe, which passes through A as noise would.
+Most compare the energy there with that of a random probe, which passes through A as noise would.
 The constants were fitted on Set14 and on synthetic scenes.
 """
 
@@ -87,7 +87,7 @@ class Bounds(NamedTuple):
 
 
 def bounds(problem: Problem, known: spectrum.Responses, floor: Floor, probe: Tensor, poisson: bool) -> Bounds:
-    """For a nearly direct operator and a `probe` of unit scale."""
+    """For a nearly direct operator or coils, and a `probe` of unit scale."""
     operator = problem.operator
     rest = spectrum.flat_fit(operator, problem.target)[1]
     most = floor.variance.minimum(_in_blind_spots(operator, rest, probe, BLIND))

@@ -1,4 +1,4 @@
-"""What a sinogram shows of the scanner: its axis, a drifting source, stripes and too narrow a detector.
+"""What a sinogram shows of the scanner: its axis and noise, a drifting source, stripes and a narrow detector.
 
 Each rests on something that all projections of one object share, so none needs an image. `views` is
 [slices, views, bins].
