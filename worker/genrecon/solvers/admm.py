@@ -92,9 +92,11 @@ ITERATIVE = Cycle(0.8, -0.75, 0, 0.4, 0.3, 2.0, 1.35), USUAL[1]
 def _cycles(operator: Operator) -> tuple[Cycle, Cycle]:
     if operator.has_spectral_gaps:
         return GAPPED
-    if operator.multiplexes:
-        return RANDOM if operator.direct else PROJECTIONS if operator.iterations <= 2 else INCOMPLETE
-    return USUAL if operator.nearly_direct else ITERATIVE
+    if not operator.multiplexes:
+        return USUAL if operator.nearly_direct else ITERATIVE
+    if operator.direct:
+        return RANDOM
+    return PROJECTIONS if operator.iterations <= 2 else INCOMPLETE
 
 
 def seen_share(problem: Problem, random: torch.Generator) -> Steps[Tensor]:

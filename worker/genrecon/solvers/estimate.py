@@ -59,8 +59,8 @@ class Estimator(NamedTuple):
         hasty = unknown and self.effort.cycles == 1 and not poisson
         if not updates:
             return Estimate((yield from self.solve(problem, state)), variance, explained, nothing)
-        if hasty and (nothing + self.least).all():
-            variance = variance._replace(scale=nothing + self.least)
+        if hasty and (least := nothing + self.least).all():
+            variance = variance._replace(scale=least)
             solved = yield from self.solve(problem._replace(noise=variance.total), state)
             return Estimate(solved, variance, _is_mild(problem, variance.scale), nothing)
         light = Light.of(problem, state.image, self.zero, poisson)

@@ -62,8 +62,8 @@ def reach(kernel: Array) -> tuple[int, int]:
 def warped(kernel: Array, warp: Warp) -> Array:
     """[C, h, w] with the same sum and centre of mass, and room for all of it."""
     cos, sin = (each(np.radians(warp.degrees)) / warp.scale for each in (np.cos, np.sin))
-    back = np.array([[cos, sin], [-sin, cos]])
-    halves = np.maximum(reach(kernel), abs(np.linalg.inv(back)) @ reach(kernel)).astype(int) + SPLINE
+    back, reaches = np.array([[cos, sin], [-sin, cos]]), reach(kernel)
+    halves = np.maximum(reaches, abs(np.linalg.inv(back)) @ reaches).astype(int) + SPLINE
     room = (halves - (np.array(kernel.shape[1:]) - 1) // 2).clip(min=0)
     planes = np.pad(kernel, [(0, 0), *zip(room, room, strict=True)])
     centre = np.array(center_of_mass(planes.sum(0)))
@@ -84,6 +84,7 @@ def fitted_warp(kernel: Array, pictures: Array) -> Warp | None:
     periodogram = _periodogram(pictures, side)
     seen, ripples = _ripples(periodogram, gain, 3 / side)
     own = ripples(np.zeros(1))[0]
+    own_likeness = own @ seen
 
     def likeness(warps: Array) -> Array:
         return np.asarray(ripples(warps) @ seen)
@@ -91,7 +92,7 @@ def fitted_warp(kernel: Array, pictures: Array) -> Warp | None:
     def beside_own(warps: Array) -> Array:
         """The partial correlation, damped where the two can hardly be told apart."""
         shared = (others := ripples(warps)) @ own
-        return np.asarray((others @ seen - shared * (own @ seen)) / (np.sqrt(abs(1 - shared**2)) + 0.05))
+        return np.asarray((others @ seen - shared * own_likeness) / (np.sqrt(abs(1 - shared**2)) + 0.05))
 
     choices = [(1,), (1j,), (1, 1j)] if ripples(np.array([WIDEST * 1j]))[0] @ own < ROUND else [(1,)]
     pair = ripples(np.array([0, _best(beside_own, *choices[-1])[1]]))
@@ -99,9 +100,9 @@ def fitted_warp(kernel: Array, pictures: Array) -> Warp | None:
     if declared >= ABSENT * other:
         return None
     fits = [(*_best(likeness, *axes), 1 - COST * len(axes)) for axes in choices]
-    alike, found, _ = max(fits, key=lambda fit: (fit[0] - own @ seen) * fit[2])
+    alike, found, _ = max(fits, key=lambda fit: (fit[0] - own_likeness) * fit[2])
     outer, beyond = _ripples(periodogram, gain, min(LAST_REBOUND, first / np.exp(found.real)))
-    if alike < max(ALIKE, own @ seen + LEAD) or beyond(np.array([found]))[0] @ outer < ALIKE_BEYOND:
+    if alike < max(ALIKE, own_likeness + LEAD) or beyond(np.array([found]))[0] @ outer < ALIKE_BEYOND:
         return None
     return Warp(scale=round(np.exp(found.real), 3), degrees=round(np.degrees(found.imag), 1))
 

@@ -15,8 +15,8 @@ from genrecon.solvers.wiener import wiener, with_white_part
 
 # The size of the perturbation by which the twin's readings differ, on [-1, 1].
 PROBE = 0.03
-# Of its Wiener estimate. Unfinished, that makes the bound from flat regions too low. Iterative operators have
-# no such bound and take half, since with more a real scan's slow drifts count as strong white noise.
+# Of its Wiener estimate. Unfinished, that makes the bound from flat regions too low. Iterative operators take
+# half, since with more a real scan's slow drifts count as strong white noise.
 PROBE_ITERATIONS = 8
 # A denoiser's prior leaves some texture unexplained, which would pass for noise. Fitted on Set14.
 # Random patterns spread that texture over all readings, so they need more caution.
@@ -84,6 +84,8 @@ def fit_noise(
         if updates and not operator.direct:
             least = least.maximum(most.minimum(UNRESOLVED * sigma.square()))
         variance = variance._replace(scale=variance.scale.maximum(least))
+    if not updates:
+        return variance, _overlooked(plausible, variance), state
     twins = state.repeated(2)
     for part, change in zip(twins[:-1], response[:-1], strict=True):
         part[len(probe) :] += change
@@ -117,8 +119,11 @@ def fit_noise(
         variance = variance._replace(scale=scale)
         if done >= updates and not unsettled.any():
             break
-    overlooked = (plausible - variance.scale).clamp(min=0) * variance.shape.mean(1, keepdim=True)
-    return variance, overlooked, Split(*(part.clone() for part in _first(twins)))
+    return variance, _overlooked(plausible, variance), Split(*(part.clone() for part in _first(twins)))
+
+
+def _overlooked(plausible: Tensor, variance: Variance) -> Tensor:
+    return (plausible - variance.scale).clamp(min=0) * variance.shape.mean(1, keepdim=True)
 
 
 @rowwise

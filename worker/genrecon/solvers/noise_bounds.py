@@ -16,7 +16,7 @@ from genrecon.operators.radon import Radon
 from genrecon.solvers import sinogram, spectrum
 from genrecon.solvers.blur_noise import stopband_noise
 from genrecon.solvers.photons import Light
-from genrecon.solvers.splitting import Problem, normals
+from genrecon.solvers.splitting import Problem, Split, normals
 
 # The side of a window, and the quantile that counts as flat.
 WINDOW, FLATTEST = 16, 0.1
@@ -107,11 +107,11 @@ def bounds(problem: Problem, known: spectrum.Responses, floor: Floor, probe: Ten
     return Bounds(least, most + torch.inf if poisson else most.maximum(least), finest**3 * most / 2)
 
 
-def least_in_projections(operator: Operator, target: Tensor, image: Tensor) -> Tensor:
+def least_in_projections(operator: Operator, target: Tensor, wiener: Split) -> Tensor:
     """[rows, 1]: the variance by which a scan's views contradict each other; 0 under other operators."""
     if not isinstance(operator, Radon):
         return torch.zeros_like(target[:, :1])
-    both = torch.stack([target, target - operator.forward(image)])
+    both = torch.stack([target, target - operator.forward(wiener.image + wiener.removed)])
     views, residual = both.view(2, -1, len(operator.degrees), operator.bins).cpu().numpy()
     found = sinogram.least_noise(views, residual, operator.degrees.cpu().numpy(), operator.centre)
     return target.new_tensor(found).view(len(target), -1).mean(1, keepdim=True)

@@ -1,7 +1,6 @@
 """What a sinogram shows of the scanner: its axis and noise, a drifting source, stripes and a narrow detector.
 
-Each rests on something that all projections of one object share, so none needs an image. `views` is
-[slices, views, bins].
+Each rests on something that all projections of one object share. `views` is [slices, views, bins].
 """
 
 import numpy as np

@@ -58,7 +58,7 @@ def find_start(
         start, rest = yield from estimate(target, unused, least, most)
     if unknown:
         denied = yield from _denied(operator, known, start, iterations, random)
-        shown = least_in_projections(operator, target, start.state.image + start.state.removed)
+        shown = least_in_projections(operator, target, start.state)
         if unused is not None:
             shown = shown * ~unused.any(1, keepdim=True)  # Predicted readings contradict the others too.
         start = start._replace(least=(shown - variance.known.mean(1, keepdim=True)).relu())
